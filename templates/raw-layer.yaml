@@ -1,5 +1,5 @@
 # The raw-data (ODS) layer of a warehouse: the database shop of two servers, without its personal
-# data, with a change log and daily snapshots.
+# data, with a changelog and daily snapshots.
 # Export the variables that it names, then: beam-cdc run raw-layer.yaml
 #
 # A nightly job first waits until all of yesterday has arrived:
@@ -44,5 +44,5 @@ table-settings: # Every rule that matches a table applies, also to tables that a
 pipeline:
   name: Raw Data Layer
   schema.change.behavior: evolve
-  local-time-zone: Asia/Shanghai # Its days name the partitions.
+  local-time-zone: Asia/Shanghai # Each daily snapshot is taken at midnight in this zone.
   hash-key: ${HASH_KEY} # Make one with `openssl rand -hex 32`. Another key gives other hashes.

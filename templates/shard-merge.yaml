@@ -7,7 +7,7 @@ source:
   port: 3306
   username: ${MYSQL_USER}
   password: ${MYSQL_PASSWORD}
-  # A bare dot parts database from table, and \. is any character.
+  # A bare dot separates database from table, and \. is any character.
   tables: shop_\d+.orders_\d+, shop_\d+.customers
 
 sink:
