@@ -14,8 +14,8 @@ def event_age(progress: Progress, chunk: BinlogChunk) -> float | None:
     has_moved = chunk.rows or chunk.position != progress.reading_at or not chunk.at_boundary
     if not (has_moved and chunk.timestamp):
         return None
-    offset = progress.server_view.clock_offset if progress.server_view else 0.0
-    return max(0.0, time.time() + offset - chunk.timestamp - 1)  # Events have whole seconds.
+    now = time.time() + progress.clock_offset
+    return max(0.0, now - chunk.timestamp - 1)  # Events have whole seconds.
 
 
 def timed(progress: Progress, chunk: BinlogChunk, age: float | None) -> tuple[BinlogChunk, float]:

@@ -49,8 +49,7 @@ def time_shown(progress: Progress, position: BinlogPosition) -> float:
 
 def server_time(progress: Progress, own: float = 0.0) -> float:
     """Returns what the server's clock shows at a time of the job's clock, by default now."""
-    offset = progress.server_view.clock_offset if progress.server_view else 0.0
-    return (own or time.time()) + offset
+    return (own or time.time()) + progress.clock_offset
 
 
 def _era(progress: Progress) -> str:

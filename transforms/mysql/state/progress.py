@@ -69,7 +69,7 @@ class Progress:
       is_lagging: The last live unit ended before the end of the binlog.
       resnapshots: In a run that ends when it has caught up, how many each table has had.
       audit_due: When the schema history is next held against the server.
-      checked_at: When the server's settings were last checked.
+      checked_at: When the server's settings were last checked, as they are when a run starts.
       resyncs: The names of the operator's requests that have been taken up.
       file_identity: A binlog file, as a rule that of `position`, and when it was created.
       by_gtid: The server gives every transaction a GTID, so the job can fail over to another.
@@ -153,6 +153,11 @@ class Progress:
     def reading_at(self) -> BinlogPosition:
         """The position that the live unit, or the catch-up unit, has reached."""
         return self.cursor or self.position
+
+    @property
+    def clock_offset(self) -> float:
+        """By how many seconds the server's clock is ahead of the job's, or 0 if that is unknown."""
+        return self.server_view.clock_offset if self.server_view else 0.0
 
     @property
     def snapshots(self) -> dict[TableId, Snapshot]:
