@@ -6,21 +6,16 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_cdc.transforms.beam_compat.graph_walk import applications
 from beam_cdc.transforms.errors import ConfigError
 from beam_cdc.transforms.graph.source_link import (
-    ReadSource,
     Reshaping,
-    SourceStep,
     passed,
     require_source,
-    source_of,
 )
 from beam_cdc.transforms.history_plan import HistoryPlan
 from beam_cdc.transforms.model.changes import TableSchema
 from beam_cdc.transforms.model.periods import local_zone, zone_of
 from beam_cdc.transforms.model.slices import Slice
-from beam_cdc.transforms.routing.transform import Route
 from beam_cdc.transforms.table_settings import TableRule
 
 
@@ -45,8 +40,12 @@ class KeepHistory(Reshaping):
         rules = tuple(rules)
         if not all(isinstance(rule, TableRule) for rule in rules):
             raise ConfigError("KeepHistory takes a list of TableRule.")
-        self.plan = HistoryPlan(rules, time_zone or local_zone())
-        zone_of(self.plan.time_zone)
+        self._plan = HistoryPlan(rules, time_zone or local_zone())
+        zone_of(self._plan.time_zone)
+
+    @property
+    def history_plan(self) -> HistoryPlan:
+        return self._plan
 
     def schema(self, table: TableSchema) -> TableSchema:
         return table
@@ -58,27 +57,7 @@ class KeepHistory(Reshaping):
                 "Give all rules with `changelog` or `snapshots` to one ApplyTableSettings, or to "
                 "one KeepHistory."
             )
-        return slices | beam.Map(_name_companions, self.plan).with_output_types(Slice)
-
-
-class ReadWithHistory(ReadSource):
-    """Runs a source's reading DoFn, whose `process` also takes the `HistoryPlan`."""
-
-    def late_arguments(self, pipeline: Any) -> tuple[Any, ...]:
-        return (*super().late_arguments(pipeline), _plan_of(pipeline, self._source))
-
-
-def _plan_of(pipeline: Any, source: SourceStep) -> HistoryPlan:
-    """Returns what the steps after a source ask of it. Call it once the graph is complete."""
-
-    def after_source(kind: Any) -> Any:
-        steps = applications(pipeline, kind)
-        return next((s.transform for s in steps if source_of(s.inputs[0]) is source), None)
-
-    if (keeping := after_source(KeepHistory)) is None:
-        return HistoryPlan()
-    route = after_source(Route)
-    return HistoryPlan(keeping.plan.rules, keeping.plan.time_zone, route and route.router)
+        return slices | beam.Map(_name_companions, self._plan).with_output_types(Slice)
 
 
 def _name_companions(slice_: Slice, plan: HistoryPlan) -> Slice:

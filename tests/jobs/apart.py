@@ -111,11 +111,11 @@ class Hopping:
         dofns.Emitter = HoppingPump
 
 
-class ReadRanges(Hopping, dofns.ReadRanges):
+class BoundedRead(Hopping, dofns.BoundedRead):
     pass
 
 
-class ReadLog(Hopping, dofns.ReadLog):
+class UnboundedRead(Hopping, dofns.UnboundedRead):
     pass
 
 
@@ -136,7 +136,7 @@ def main():
         return run(pipeline, *arguments)
 
     beam.Pipeline.run = placed
-    source.ReadSnapshot._reader, source.ReadBinlog._reader = ReadRanges, ReadLog
+    source.ReadSnapshot._reader, source.ReadBinlog._reader = BoundedRead, UnboundedRead
     cli.main()
 
 

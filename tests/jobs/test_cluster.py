@@ -25,7 +25,7 @@ from beam_cdc.pipelines.local.mysql import free_port
 from beam_cdc.pipelines.sync import source_config_of
 from beam_cdc.transforms.beam_compat.runners import mark_mount
 from beam_cdc.transforms.errors import CdcError, ConfigError
-from beam_cdc.transforms.mysql.sdf.dofns import BeginRun
+from beam_cdc.transforms.mysql.sdf.begin_run import BeginRun
 from beam_cdc.transforms.state.state_dir import StateDir
 from tests.jobs.clusters import confined, extras_python
 from tests.jobs.harness import ACCESS_KEY

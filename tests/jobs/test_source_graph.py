@@ -4,10 +4,19 @@ import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from beam_cdc.transforms import ReadFromMySQL, Route, ToRows, WriteToMaxCompute
+from beam_cdc.transforms import (
+    KeepHistory,
+    ReadFromMySQL,
+    Route,
+    RouteRule,
+    TableRule,
+    ToRows,
+    WriteToMaxCompute,
+)
 from beam_cdc.transforms.beam_compat.graph_walk import applications
 from beam_cdc.transforms.errors import ConfigError
-from beam_cdc.transforms.graph.source_link import StartSource
+from beam_cdc.transforms.graph.source_link import ReadSource, StartSource
+from beam_cdc.transforms.model.names import TableId
 
 MYSQL = {"hostname": "127.0.0.1", "username": "u", "password": "p"}
 PROJECT = {"endpoint": "http://127.0.0.1:1", "project": "p", "access_id": "i", "access_key": "k"}
@@ -38,6 +47,18 @@ def test_each_source_starts_with_the_actions_of_its_own_sinks(p, tmp_path):
     ]
     is_check = [[action.until_first_commit for action in some] for some in actions]
     assert is_check == [[], [True, False], [True, False]] and unconsumed is None
+
+
+def test_history_follows_the_steps_before_the_sink_and_not_those_of_a_side_branch(p):
+    slices = p | ReadFromMySQL(**MYSQL)
+    aside = slices | "Keep aside" >> KeepHistory([TableRule(source_table="d.u", changelog=True)])
+    aside | "Route aside" >> Route([RouteRule(r"d.\.*", "d.aside")])
+    kept = slices | KeepHistory([TableRule(source_table="d.t", changelog=True)])
+    kept | Route([RouteRule(r"d.\.*", "d.merged")]) | WriteToMaxCompute(**PROJECT)
+    ((needs,),) = [step.transform.late_arguments(p) for step in applications(p, ReadSource)]
+    t, u = TableId("d", "t"), TableId("d", "u")
+    assert needs.history.of(t).changelog and not needs.history.of(u).changelog
+    assert [target.id for target in needs.history.merges(t)] == [TableId("d", "merged")]
 
 
 def test_each_use_of_a_source_is_a_run_of_its_own(p):

@@ -35,6 +35,7 @@ from beam_cdc.transforms.graph.later_steps import (
     second_stage,
 )
 from beam_cdc.transforms.graph.user_steps import CURE, guard
+from beam_cdc.transforms.history_plan import HistoryPlan
 from beam_cdc.transforms.model.changes import TableSchema
 from beam_cdc.transforms.model.column_policy import ColumnPolicy, WithAllColumnsUsed
 from beam_cdc.transforms.model.names import TableId
@@ -106,7 +107,7 @@ class NeedsStartup(beam.PTransform):  # type: ignore[misc]
 
 
 class Reshaping(beam.PTransform):  # type: ignore[misc]
-    """A transform that changes the columns of tables."""
+    """A transform that changes the columns of tables, or gives them companions."""
 
     def schema(self, table: TableSchema) -> TableSchema:
         """Returns the table's schema after the transform."""
@@ -116,6 +117,11 @@ class Reshaping(beam.PTransform):  # type: ignore[misc]
     def column_policy(self) -> ColumnPolicy:
         """Tells the source which columns the transform drops or hashes."""
         return ColumnPolicy()
+
+    @property
+    def history_plan(self) -> HistoryPlan:
+        """Tells the source which tables the transform gives companions."""
+        return HistoryPlan()
 
 
 class StartSource(ParDoWithLateArguments):
@@ -147,43 +153,59 @@ class StartSource(ParDoWithLateArguments):
         return [StartupAction(partial(refuse_on_fn_api, label, is_certain))] if label else []
 
 
-class TimeUse(NamedTuple):
-    """What the steps after a source do with its times.
+class Needs(NamedTuple):
+    """What the steps after a source ask of it.
 
     Attributes:
-      commit_times: The elements have their commit times.
+      column_policy: Which columns they drop or hash.
+      history: Which tables have companions.
+      sizes: Events have to tell how large their tables are.
+      commit_times: The elements have their commit times, so the watermark has to follow those.
       windows: Results wait for the watermark, so it should move even while MySQL is quiet.
       side_inputs: A step has a side input. Prism runs such a step only when the watermark moves.
     """
 
+    column_policy: ColumnPolicy = ColumnPolicy()
+    history: HistoryPlan = HistoryPlan()
+    sizes: bool = False
     commit_times: bool = False
     windows: bool = False
     side_inputs: bool = False
 
 
 class ReadSource(ParDoWithLateArguments):
-    """Runs a source's splittable DoFn, whose `process` takes what the later steps ask of it.
-
-    That is a `TimeUse`, a column policy, and whether events need sizes.
-    """
+    """Runs a source's splittable DoFn, whose `process` takes the `Needs` after the element."""
 
     def __init__(self, reader: Any, source: SourceStep) -> None:
         super().__init__(reader)
         self._source = source
 
-    def late_arguments(self, pipeline: Any) -> tuple[TimeUse, ColumnPolicy, bool]:
-        consumer = _consumer_of(pipeline, self._source)
-        policy = _column_policy(consumer.inputs[0]) if consumer else ColumnPolicy()
-        needs_sizes = bool(consumer and consumer.transform.needs_sizes)
-        if not (consumer and consumer.transform.keeps_times):
-            return TimeUse(), policy, needs_sizes
-        slices = consumer.inputs[0]
-        use = TimeUse(True, has_windows(pipeline, slices), has_side_inputs(pipeline, slices))
-        return use, policy, needs_sizes
+    def late_arguments(self, pipeline: Any) -> tuple[Needs]:
+        if (consumer := _consumer_of(pipeline, self._source)) is None:
+            return (Needs(),)
+        slices, keeps_times = consumer.inputs[0], consumer.transform.keeps_times
+        needs = Needs(
+            column_policy=_column_policy(slices),
+            history=_history_plan(slices),
+            sizes=consumer.transform.needs_sizes,
+            commit_times=keeps_times,
+            windows=keeps_times and has_windows(pipeline, slices),
+            side_inputs=keeps_times and has_side_inputs(pipeline, slices),
+        )
+        return (needs,)
+
+
+def _history_plan(slices: Any) -> HistoryPlan:
+    """Returns the plan of the step that keeps history, with the routes that the slices take."""
+    plan = next(filter(None, (step.history_plan for step in passed(slices, Reshaping))), None)
+    if plan is None:
+        return HistoryPlan()
+    router = next((route.router for route in passed(slices, Route)), None)
+    return HistoryPlan(plan.rules, plan.time_zone, router)
 
 
 def _column_policy(slices: Any) -> ColumnPolicy:
-    """Returns that of the first step that changes columns. A user's step may come before it."""
+    """Returns the first reshaping step's policy. A user's step before it may read any column."""
     if not (steps := passed(slices, Reshaping)):
         return ColumnPolicy()
     policy: ColumnPolicy = steps[0].column_policy

@@ -17,14 +17,14 @@ from beam_cdc.transforms.beam_compat.runners import (
     restarts_whole_jobs,
 )
 from beam_cdc.transforms.errors import ConfigError
-from beam_cdc.transforms.graph.source_link import StartSource
-from beam_cdc.transforms.keep_history import ReadWithHistory
+from beam_cdc.transforms.graph.source_link import ReadSource, StartSource
 from beam_cdc.transforms.model.slices import Slice
 from beam_cdc.transforms.mysql.config.arguments import config_from
 from beam_cdc.transforms.mysql.config.runs import Runs, temporary_state_dir
 from beam_cdc.transforms.mysql.config.source_config import SourceConfig
 from beam_cdc.transforms.mysql.config.startup import Startup, StartupMode
-from beam_cdc.transforms.mysql.sdf.dofns import BeginRun, ReadLog, ReadRanges
+from beam_cdc.transforms.mysql.sdf.begin_run import BeginRun
+from beam_cdc.transforms.mysql.sdf.dofns import BoundedRead, UnboundedRead
 from beam_cdc.transforms.wording import library_errors
 
 
@@ -57,7 +57,7 @@ class ReadFromMySQL(RootTransform):
         without a `state_dir` it has its own temporary folder.
     """
 
-    _reader: type[ReadLog | ReadRanges] = ReadLog
+    _reader: type[UnboundedRead | BoundedRead] = UnboundedRead
     _startup: StartupMode = "initial"
 
     def __init__(
@@ -128,7 +128,7 @@ class ReadFromMySQL(RootTransform):
         slices = (
             start
             | "Begin" >> StartSource(begin_run)
-            | "Read" >> ReadWithHistory(reader, begin_run).with_output_types(Slice)
+            | "Read" >> ReadSource(reader, begin_run).with_output_types(Slice)
         )
         ends = self.config.until_caught_up or self.config.startup.mode == "snapshot"
         # Steps that take bounded input hold all rows until its end. A saved position would move
@@ -157,7 +157,7 @@ class ReadSnapshot(ReadFromMySQL):
     from where the snapshot began, without a gap.
     """
 
-    _reader = ReadRanges
+    _reader = BoundedRead
 
 
 class ReadBinlog(ReadFromMySQL):

@@ -1,4 +1,4 @@
-"""The source's watermark, and the timestamps of its slices."""
+"""The source's watermark, the timestamps of its slices, and what keeps a runner acting on them."""
 
 import time
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Any
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from beam_cdc.transforms.model.slices import Slice
+from beam_cdc.transforms.model.slices import SequenceId, Slice
 from beam_cdc.transforms.mysql.servers.unit import ServersTask
 from beam_cdc.transforms.mysql.state.context import Task
 from beam_cdc.transforms.mysql.state.progress import Progress
@@ -19,8 +19,9 @@ _SLACK_SECONDS = 3.0
 """A position's time is rounded up by a second, slices take a second, and clocks are not exact."""
 WINDOW_TICK_SECONDS = 1.0
 """How often a quiet binlog moves the watermark, if windows wait for it."""
-NUDGE_SECONDS = 0.2
+_NUDGE_SECONDS = 0.2
 """How often a watermark is nudged. One that is held uses up its slack in 10 minutes."""
+_EMPTY_SLICE_SECONDS = 0.5
 
 
 def progresses_in(task: Task | None) -> list[Progress | None]:
@@ -41,8 +42,8 @@ def _sent_until(progress: Progress) -> float:
         for record in progress.tables.values()
         if record.position and record.position < progress.position and not record.parking
     ]
-    earliest, view = min([progress.position.time, *behind]), progress.server_view
-    return earliest and earliest + (view.clock_offset if view else 0.0)
+    earliest = min([progress.position.time, *behind])
+    return earliest and earliest + progress.clock_offset
 
 
 class Watermark:
@@ -94,3 +95,32 @@ class CommitWatermark(Watermark):
 
     def _timestamp(self, slice_: Slice) -> int:
         return self._micros + min(slice_.sequence.number, 999) * _MILLI
+
+
+class Prompts:
+    """Keeps a runner at work on the later steps while the source waits for them.
+
+    Unlike a `Watermark`, it lasts from one call of the DoFn to the next.
+    """
+
+    def __init__(self, state_dir: str, run: str) -> None:
+        self._outdated = SequenceId(state_dir, run, -2, 0, 0, 0, "", "")  # No unit has that number.
+        self._sent_at = self._nudged_at = 0.0
+
+    def empty_slices(self, has_sent: bool) -> list[Slice]:
+        """Returns an empty slice now and then while nothing else is sent. The consumer drops it.
+
+        Flink keeps back the output that coincides with its checkpoint until the step gets another
+        element or watermark. That output may be the ack that the source is waiting for.
+        """
+        now = time.monotonic()
+        is_due = not has_sent and now > self._sent_at + _EMPTY_SLICE_SECONDS
+        if has_sent or is_due:
+            self._sent_at = now
+        return [Slice(self._outdated)] if is_due else []
+
+    def nudge(self, watermark: Watermark) -> None:
+        """Moves the watermark now and then, as Prism runs a step with a side input only then."""
+        if (now := time.monotonic()) > self._nudged_at + _NUDGE_SECONDS:
+            self._nudged_at = now
+            watermark.nudge()
