@@ -300,6 +300,7 @@ def test_the_settings_of_flink_cdcs_builder(mysql, db):
         ({"jdbc_properties": {"requireSSL": "true"}}, "give ssl_mode"),
         ({"include_schema_changes": True}, "does not support"),
         ({"tables": "d.t"}, "has no setting tables"),
+        ({"history": True}, "has no setting history"),
     ],
 )
 def test_a_wrong_setting_is_refused_when_the_source_is_made(wrong, message):

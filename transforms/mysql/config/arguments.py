@@ -51,6 +51,9 @@ _SET_ELSEWHERE = (
     "sources",
     "source_name",
     "tick_seconds",
+    "column_policy",
+    "history",
+    "sends_sizes",
 )
 
 
