@@ -6,7 +6,7 @@ again. The worker that applies them keeps a report up to date, which the source 
 
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,6 +39,12 @@ def load_events(state: StateDir, name: str) -> list[Event]:
     if (stored := state.among_workers().read(name, _StoredEvents)) is None:
         raise state.damaged(name)
     return [codec(getattr(event_types, kind)).validate_python(e) for kind, e in stored.events]
+
+
+def remove_events(state: StateDir, before: int, needed: Container[str]) -> None:
+    """Deletes the events that were stored before a unit, except those of the needed operations."""
+    earlier = (name for name in state.names(EVENTS) if name < f"{EVENTS}{before:012}")
+    state.delete([name for name in earlier if name not in needed])
 
 
 @dataclass
@@ -108,3 +114,18 @@ def reports(state: StateDir, before: int) -> Iterator[tuple[str, OperationReport
             report := state.read(name, OperationReport, shared=True)
         ):
             yield name, report
+
+
+def remove_reports(
+    state: StateDir, before: int, awaited: Iterable[int | None], *, unfinished_too: bool
+) -> None:
+    """Deletes the reports from before a unit, except those of the units that are awaited.
+
+    Args:
+      unfinished_too: No operation is pending or still to come. One would have to wait for the
+        statements that an unfinished report lists.
+    """
+    kept = {report_name(unit) for unit in awaited if unit is not None}
+    for name, report in reports(state, before):
+        if name not in kept and (report.has_ended or unfinished_too):
+            state.delete([name])

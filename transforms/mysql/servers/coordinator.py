@@ -62,7 +62,6 @@ class ServersCoordinator:
             step = _end(context, servers, self.last, operation.name)
             yield replace(step, events=operation.events, captured=operation.captured)
             return
-        operations.await_briefly(context, self.progresses.values())
         down = {reader.name for reader in fleet.readers if fleet.is_down(reader)}
         operations.collect_results(context, {name: servers[name] for name in down & servers.keys()})
         operations.retry_together([servers[name] for name in servers if name not in down])

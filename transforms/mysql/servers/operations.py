@@ -25,7 +25,6 @@ from beam_cdc.transforms.state import operations
 from beam_cdc.transforms.state.checkpoint import JobState
 from beam_cdc.transforms.state.state_dir import OWN_PREFIXES
 
-_BRIEF_SECONDS = 0.5
 _SHARED = "shared-"
 _ALL = "_all"  # No server has this name. The events of shared operations are stored under it.
 
@@ -50,20 +49,6 @@ def collect_results(context: ReaderContext, servers: Mapping[str, ServerState]) 
     read = cache(partial(read_report, context.state))
     for server in servers.values():
         take_results(server.context.config, server.progress, read)
-
-
-def await_briefly(context: ReaderContext, committed: Collection[Progress]) -> None:
-    """Gives the operation that the last unit sent a moment to end, as a mere check soon does.
-
-    Each server would otherwise read on without its tables, and then read the same part for them.
-    """
-    state, last = context.state, context.unit - 1
-    if not (state.is_prompt and any(last in each.operations.values() for each in committed)):
-        return
-    deadline = time.monotonic() + min(_BRIEF_SECONDS, context.config.commit_interval)
-    while time.monotonic() < deadline and (report := read_report(state, last)):
-        if report.has_ended or context.stopping.wait(0.01):
-            return
 
 
 def next_operation(
@@ -165,16 +150,13 @@ def remove_ended(context: ReaderContext, committed: Collection[Progress]) -> Non
     """Deletes the documents of the shared operations that no server needs."""
     state = context.state.within(1.0).of_server(_ALL)
     pending = [operation for progress in committed for operation in progress.operations.items()]
-    names = {name.removeprefix(_SHARED) for name, _ in pending}
-    earlier = f"{operations.EVENTS}{context.unit:012}"
-    state.delete([n for n in state.names(operations.EVENTS) if n < earlier and n not in names])
-    awaited = {operations.report_name(unit) for _, unit in pending if unit is not None}
-    # An unfinished report lists statements for which a later operation may have to wait. A server
-    # that has yet to begin this run still has to send one, which checks its sink tables.
+    operations.remove_events(
+        state, context.unit, {name.removeprefix(_SHARED) for name, _ in pending}
+    )
+    # A server that has yet to begin this run still has to send the check of its sink tables.
     is_settled = not pending and all(progress.run == context.config.run for progress in committed)
-    for name, report in operations.reports(state, context.unit):
-        if name not in awaited and (report.has_ended or is_settled):
-            state.delete([name])
+    awaited = (unit for _, unit in pending)
+    operations.remove_reports(state, context.unit, awaited, unfinished_too=is_settled)
 
 
 def remove_other_servers(state: JobState, names: Collection[str]) -> None:

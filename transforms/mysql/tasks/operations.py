@@ -92,16 +92,10 @@ def take_results(
 
 def remove_ended(context: ReaderContext, committed: Progress) -> None:
     """Deletes the documents of the operations that the checkpoint no longer needs."""
-    state, newest = context.state.within(1.0), f"{operations.EVENTS}{context.unit:012}"
-    stored = (name for name in state.names(operations.EVENTS) if name < newest)
-    state.delete([name for name in stored if name not in committed.operations])
-    if context.config.source_name:  # Other servers may wait for the reports.
-        return
-    awaited = {report_name(unit) for unit in committed.operations.values() if unit is not None}
-    for name, report in operations.reports(state, context.unit):
-        # An unfinished report lists statements for which a pending operation may have to wait.
-        if name not in awaited and (report.has_ended or not committed.operations):
-            state.delete([name])
+    state, pending = context.state.within(1.0), committed.operations
+    operations.remove_events(state, context.unit, pending)
+    if not context.config.source_name:  # Otherwise other servers may wait for the reports.
+        operations.remove_reports(state, context.unit, pending.values(), unfinished_too=not pending)
 
 
 def _collect_part(progress: Progress, operation: str, part: PartReport) -> bool:

@@ -18,13 +18,11 @@ from beam_cdc.transforms.mysql.tasks.binlog import BinlogTask
 from beam_cdc.transforms.mysql.tasks.cuts import next_stop
 from beam_cdc.transforms.mysql.tasks.groups import waiting_for_sink
 from beam_cdc.transforms.mysql.tasks.repair import RepairTask, due_tables, tables_to_recheck
+from beam_cdc.transforms.mysql.tasks.sink_check import check_deadline
 from beam_cdc.transforms.mysql.tasks.waiting import WaitTask
 from beam_cdc.transforms.mysql.tasks.wave_planner import plan_wave, ready_tables
 
 _log = logging.getLogger(__name__)
-_SINK_CHECK_SECONDS = 2.0
-"""All tables wait for the sink's check when a run starts. For this long, so does the binlog, since
-a backlog would otherwise be read once without them and then again for them."""
 
 
 def next_task(
@@ -58,9 +56,8 @@ def next_task(
     is_due = uses_binlog and now >= progress.binlog_due
     if turn is None or (is_due and progress.turns[-1] != "binlog"):
         has_other_work = turn is not None or bool(waiting)
-        checked_by = progress.checked_at + min(_SINK_CHECK_SECONDS, config.commit_interval)
-        if now < checked_by and waiting and history.captured.keys() <= set(waiting):
-            return None if has_news else WaitTask(progress, checked_by)
+        if now < (deadline := check_deadline(progress, history, waiting, config.commit_interval)):
+            return None if has_news else WaitTask(progress, deadline)
         if uses_binlog and (is_due or not has_other_work or _has_backlog(context, progress)):
             if has_news and not has_other_work:
                 return None
