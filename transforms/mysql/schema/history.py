@@ -24,6 +24,7 @@ class SchemaHistory:
       captured: The tables that the sink has been told about.
       charsets: Each database's default character set, at the job's position.
       hidden_columns: How many columns a table's row events have beyond those of its definition.
+        The server adds these. They are not the columns that `table-settings` hides.
       mismatched: The tables that got a resnapshot as their row events did not fit their definition.
       merge_tables: The tracked members of each MERGE table that has any.
       audited: Each table's digest from `definition_digests` when the server last confirmed it.

@@ -55,13 +55,15 @@ def audit(context: ReaderContext, progress: Progress, history: SchemaHistory) ->
         if end <= progress.position_of(table) or (known and known.seen == seen):
             is_tracked = table in history.captured
             reason = (
-                "its definition changed outside the log" if is_tracked else "it is new to the job"
+                "its definition changed outside the binlog"
+                if is_tracked
+                else "it is new to the job"
             )
             progress.mark_wrong(table, reason)
             if is_tracked and not history.definitions[table].key:
                 _log.warning(
-                    "%s has no key, and its definition changed outside the log. Rows that it got "
-                    "since then may have wrong values, and stay until `beam-cdc resync`.",
+                    "%s has no key, and its definition changed outside the binlog. Rows that it "
+                    "got since then may have wrong values, and stay until `beam-cdc resync`.",
                     table,
                 )
         else:

@@ -34,6 +34,7 @@ from beam_cdc.transforms.mysql.tasks.moved_keys import DeletedKeys
 from beam_cdc.transforms.mysql.tasks.notices import Impact, NoticeHandler
 from beam_cdc.transforms.mysql.tasks.operations import record_operation
 from beam_cdc.transforms.mysql.tasks.parking import park_unreadable
+from beam_cdc.transforms.mysql.tasks.sifting import RowSifter
 from beam_cdc.transforms.mysql.tasks.snapshot import with_readable_keys
 from beam_cdc.transforms.mysql.tasks.virtual_columns import VirtualColumns
 
@@ -116,6 +117,7 @@ class _Unit:
         self._progress = task.progress.fork()
         self._history = context.load_history(self._progress)
         self._notices = NoticeHandler(context, self._progress, self._history, task.sent)
+        self._sifter = RowSifter(context, self._progress, self._history, self._notices.dirty)
         self._virtual = VirtualColumns(context, self._progress, self._history, self._notices.dirty)
         self._deleted = task.deleted
         self._is_live = task.progress.cursor is None
@@ -154,7 +156,7 @@ class _Unit:
         """Returns the chunk's rows as a step, and moves past the chunk."""
         progress, notices = self._progress, self._notices
         rows = list(map(progress.skip.rest, chunk.rows)) if progress.skip else chunk.rows
-        changes = notices.dirty.sift([each for each in rows if each.changes.rows.num_rows])
+        changes = self._sifter.sift([each for each in rows if each.changes.rows.num_rows])
         changes = tuple(map(self._virtual.as_read, changes))
         changes = not_yet_appended(progress, changes, at_boundary=chunk.at_boundary)
         changes = with_moments(self._context.config.history, progress, changes)

@@ -38,8 +38,8 @@ from beam_cdc.transforms.mysql.tasks.cuts import due_periodic_snapshots, prepare
 from beam_cdc.transforms.mysql.tasks.dirty_rows import DirtyRowTracker
 from beam_cdc.transforms.mysql.tasks.groups import align_groups
 from beam_cdc.transforms.mysql.tasks.key_bounds import renew_highest_keys
-from beam_cdc.transforms.mysql.tasks.repair import questions
 from beam_cdc.transforms.mysql.tasks.schema_only_start import start_without_snapshot
+from beam_cdc.transforms.mysql.tasks.searches import due_searches
 from beam_cdc.transforms.mysql.tasks.sink_check import check_sink
 from beam_cdc.transforms.mysql.tasks.table_sizes import with_sizes
 from beam_cdc.transforms.mysql.tasks.waiting import await_operations
@@ -210,7 +210,7 @@ def _update_tables(
     events += resnapshot.finish_snapshots(context, progress, history)
     events += prepare_tables(context, progress, history)
     busy = [event.table.id for event in (*events, *budget.events)]
-    events += questions(context, progress, history, busy, budget)
+    events += due_searches(context, progress, history, busy, budget)
     events += budget.events
     events += due_reconciliations(context, progress, history, events)
     events += due_periodic_snapshots(context, progress, history, events)

@@ -16,8 +16,8 @@ from beam_cdc.transforms.mysql.model.definition import ForeignKey
 from beam_cdc.transforms.mysql.schema.foreign_keys import cascading
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory
 from beam_cdc.transforms.mysql.state.context import SLICE_BYTES, ReaderContext
+from beam_cdc.transforms.mysql.state.deleted_parents import parent_digests
 from beam_cdc.transforms.mysql.state.hiding import Hiding
-from beam_cdc.transforms.mysql.state.lost_parents import parent_digests
 from beam_cdc.transforms.mysql.state.moments import moment_at_position
 from beam_cdc.transforms.mysql.state.progress import Progress
 from beam_cdc.transforms.mysql.state.rejected_rows import key_identities

@@ -24,8 +24,8 @@ from beam_cdc.transforms.mysql.schema.history import SchemaHistory
 from beam_cdc.transforms.mysql.snapshot.reader import DefinitionChanged
 from beam_cdc.transforms.mysql.state.context import ReaderContext
 from beam_cdc.transforms.mysql.state.progress import Progress
+from beam_cdc.transforms.mysql.state.repairs import MOST_DIRTY_ROWS
 from beam_cdc.transforms.mysql.tasks import key_reads
-from beam_cdc.transforms.mysql.tasks.dirty_rows import MOST_DIRTY_ROWS
 
 
 @dataclass(frozen=True)

@@ -174,7 +174,7 @@ class NoticeHandler:
                         "`tables.exclude`."
                     )
                 history.mismatched.add(table)
-            self._progress.mark_wrong(table, f"it changed outside the log: {mismatch.reason}")
+            self._progress.mark_wrong(table, f"it changed outside the binlog: {mismatch.reason}")
         except TableError as error:
             park_unreadable(self._progress, self.dirty.graph, table, str(error))
         self._changed(is_urgent=True)
