@@ -7,11 +7,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_cdc.transforms.errors import ConfigError
-from beam_cdc.transforms.graph.source_link import (
-    Reshaping,
-    passed,
-    require_source,
-)
+from beam_cdc.transforms.graph.source_link import Reshaping, passed, require_source
 from beam_cdc.transforms.history_plan import HistoryPlan
 from beam_cdc.transforms.model.changes import TableSchema
 from beam_cdc.transforms.model.periods import local_zone, zone_of

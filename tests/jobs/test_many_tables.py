@@ -11,7 +11,7 @@ from beam_cdc.pipelines.sync import source_config_of
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory
 from beam_cdc.transforms.mysql.state.context import ReaderContext
-from beam_cdc.transforms.mysql.tasks import resnapshot
+from beam_cdc.transforms.mysql.tasks import definitions
 from beam_cdc.transforms.mysql.tasks.discovery import start_afresh
 from tests.jobs.harness import fill
 
@@ -70,8 +70,8 @@ def test_buckets_follow_from_the_size_of_the_sources(rig):
 def test_a_run_starts_from_the_definitions_of_its_checks_unless_ddl_came_between(rig, monkeypatch):
     create_tables(rig, 100)
     job, table = load_job(str(rig.path)), TableId(rig.db, "t007")
-    looked_up, look_up = [], resnapshot.look_up
-    monkeypatch.setattr(resnapshot, "look_up", lambda c, t: looked_up.append(t) or look_up(c, t))
+    looked_up, look_up = [], definitions.look_up
+    monkeypatch.setattr(definitions, "look_up", lambda c, t: looked_up.append(t) or look_up(c, t))
 
     def key_after(statement):
         config, history = source_config_of(job, rig.state.path), SchemaHistory()
@@ -79,7 +79,7 @@ def test_a_run_starts_from_the_definitions_of_its_checks_unless_ddl_came_between
         rig.sql(statement)
         with closing(ReaderContext(config)) as context:
             progress = start_afresh(context, None, history, False)
-            settled = resnapshot.settled_definitions(context, progress, progress.tables, history)
+            settled = definitions.settled_definitions(context, progress, progress.tables, history)
             found = {name: definition for name, definition, _ in settled}
         assert len(found) == 100 and all(name == found[name].id for name in found)
         return found[table].key

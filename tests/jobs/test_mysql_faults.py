@@ -17,7 +17,7 @@ from beam_cdc.transforms.mysql.client.connection import connect, mysql_errors, q
 from beam_cdc.transforms.mysql.client.server import current_position
 from beam_cdc.transforms.mysql.config.source_config import SourceConfig
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory
-from beam_cdc.transforms.mysql.seek.continuity import note_file_identity, require_same_log
+from beam_cdc.transforms.mysql.seek.continuity import note_file_identity, require_same_binlog
 from beam_cdc.transforms.mysql.seek.failover import fail_over
 from beam_cdc.transforms.mysql.state.context import ReaderContext
 from beam_cdc.transforms.mysql.state.progress import Progress
@@ -415,7 +415,7 @@ def test_a_log_that_is_reset_as_soon_as_the_job_knows_it(site):
         reset(site.mysql)
         site.write()
         with pytest.raises(CdcError, match="is not the file of that name"):
-            require_same_log(session, progress)
+            require_same_binlog(session, progress)
 
 
 def test_a_parent_whose_database_is_kept_out_of_the_log(site):

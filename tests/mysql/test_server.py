@@ -17,8 +17,8 @@ from beam_cdc.transforms.mysql.client.server import (
 
 
 def test_a_default_server_is_fit(root, reader):
-    assert server_problems(reader, needs_log=True) == []
-    assert server_problems(root, needs_log=True) == []
+    assert server_problems(reader, needs_binlog=True) == []
+    assert server_problems(root, needs_binlog=True) == []
     assert unlogged_databases(reader, ["a"]) == []
     assert not lower_case_names(reader)
 
@@ -45,9 +45,9 @@ def test_missing_grants_are_named(mysql, root, db, grant, missing):
     query(root, f"CREATE USER {db}")
     query(root, f"GRANT {grant.format(db=db)} TO {db}")
     with connect(replace(mysql.settings, username=db, password="")) as connection:
-        [problem] = server_problems(connection, needs_log=True)
+        [problem] = server_problems(connection, needs_binlog=True)
         assert f"GRANT {missing} ON *.* TO '{db}'@'%'" in problem
-        assert bool(server_problems(connection, needs_log=False)) == ("SELECT" in missing)
+        assert bool(server_problems(connection, needs_binlog=False)) == ("SELECT" in missing)
 
 
 def test_unfit_settings_are_all_named():
@@ -63,7 +63,7 @@ def test_unfit_settings_are_all_named():
                 query(root, "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1'")
         with connect(server.settings) as reader:
             identity = server_identity(reader)
-            binlog_format, replica = server_problems(reader, needs_log=True)
+            binlog_format, replica = server_problems(reader, needs_binlog=True)
             assert "binlog_format is MIXED" in binlog_format
             assert "_updates is OFF" in replica
             assert unlogged_databases(reader, ["A", "b", "bc"]) == ["A", "bc"]
@@ -79,7 +79,9 @@ def test_unfit_settings_are_all_named():
         server.options.append("--skip-log-bin")
         server.start()
         with connect(server.settings) as reader:
-            assert any("log_bin is OFF" in each for each in server_problems(reader, needs_log=True))
-            assert server_problems(reader, needs_log=False) == []
+            assert any(
+                "log_bin is OFF" in each for each in server_problems(reader, needs_binlog=True)
+            )
+            assert server_problems(reader, needs_binlog=False) == []
             with pytest.raises(CdcError, match="log_bin is OFF"):
                 current_position(reader)

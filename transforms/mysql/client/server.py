@@ -80,7 +80,7 @@ def global_variables(connection: Connection, *names: str) -> dict[str, str]:
     return dict(query(connection, "SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", (names,)))
 
 
-def server_problems(connection: Connection, *, needs_log: bool) -> list[str]:
+def server_problems(connection: Connection, *, needs_binlog: bool) -> list[str]:
     """Returns all that keeps this server and account from being a source, each with its cure."""
     if re.search("-(PXC|TDDL)-", _version_text(connection)):
         return ["The server is PolarDB-X, which is not supported. Name a MySQL or MariaDB server."]
@@ -88,7 +88,7 @@ def server_problems(connection: Connection, *, needs_log: bool) -> list[str]:
         return [f"The server's version is {_version_text(connection)}. Upgrade to 5.7 or later."]
     missing = [] if _granted(connection, "SELECT", on=".+") else ["SELECT"]
     problems = []
-    if needs_log:
+    if needs_binlog:
         problems = _binlog_problems(connection) + logging_problems(connection)
         problems += _routing_problems(connection)
         if _denied(connection, _status_statement(connection)):

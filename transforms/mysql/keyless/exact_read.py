@@ -69,7 +69,7 @@ class ExactRead:
         self._context = context
         self._progress = progress
         self._definition = definition
-        self._log = _TableLog(context, definition, earlier.position if earlier else None)
+        self._binlog = _TableBinlog(context, definition, earlier.position if earlier else None)
         self._after = earlier.through if earlier else None
         self._through: str | None = None
         setting = context.config.chunk_key_column
@@ -79,8 +79,10 @@ class ExactRead:
     @property
     def coverage(self) -> Coverage:
         """What all ranges so far cover, once `batches` has ended."""
-        position, column = self._log.position or self._progress.position, self._column
-        return Coverage(position, column.name if column else "", self._through, self._log.has_gaps)
+        position, column = self._binlog.position or self._progress.position, self._column
+        return Coverage(
+            position, column.name if column else "", self._through, self._binlog.has_gaps
+        )
 
     def batches(self) -> Iterator[Rows]:
         """Yields the rows. Raises what `select_rows` raises."""
@@ -96,16 +98,16 @@ class ExactRead:
             else:
                 yield from self._read_without_transaction()
         finally:
-            self._log.close()
+            self._binlog.close()
 
     def _read_in_transaction(self) -> Iterator[Rows]:
         connection, deadline = self._context.connection, time.monotonic() + QUIET_SECONDS
         query(connection, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         while True:
             certain, possible = self._begin()
-            yield from self._for_earlier_ranges(self._log.until(certain))
+            yield from self._for_earlier_ranges(self._binlog.until(certain))
             window, size = [], 0
-            for changes in self._log.until(possible):
+            for changes in self._binlog.until(possible):
                 window.append(changes)
                 if (size := size + changes.rows.nbytes) > _MOST_OVERLAP_BYTES:
                     break
@@ -128,16 +130,16 @@ class ExactRead:
         status = query(connection, "SHOW SESSION STATUS LIKE 'binlog_snapshot_%'")
         file, offset = (value for _, value in sorted(status))
         exact = BinlogPosition(file, int(offset))
-        self._log.position = self._log.position or visible  # Only that has the GTIDs.
+        self._binlog.position = self._binlog.position or visible  # Only that has the GTIDs.
         return exact, exact
 
     def _read_without_transaction(self) -> Iterator[Rows]:
         """An engine such as MyISAM shows a SELECT the table as it is when the SELECT starts."""
         yield from self._for_earlier_ranges(
-            self._log.until(visible_position(self._context.connection))
+            self._binlog.until(visible_position(self._context.connection))
         )
         selected, possible = self._start_select()
-        yield from self._with_overlap(selected, list(self._log.until(possible)))
+        yield from self._with_overlap(selected, list(self._binlog.until(possible)))
 
     def _start_select(self) -> tuple[Iterator[Rows], BinlogPosition]:
         """Returns the rows of a SELECT that has begun, and the latest position it may be at."""
@@ -173,11 +175,11 @@ class ExactRead:
 
     def _recount(self, overlap: Overlap) -> None:
         """Counts the overlap's rows at later instants, until only one answer fits all counts."""
-        log = _TableLog(self._context, self._definition, self._log.position)
+        binlog = _TableBinlog(self._context, self._definition, self._binlog.position)
         deadline, gained = time.monotonic() + QUIET_SECONDS, 0
         has_transactions = self._has_transactions()
-        self._log.close()
-        with closing(log):
+        self._binlog.close()
+        with closing(binlog):
             for number in count(1):
                 if has_transactions:
                     selected, (certain, possible) = self._select(), self._begin()
@@ -188,8 +190,8 @@ class ExactRead:
                 for rows in selected:
                     weight += overlap.weigh(rows.changes.rows)
                     _require_running(self._context)
-                gained += deque(overlap.gains(log.until(certain)), maxlen=1).pop()
-                gains = list(overlap.gains(log.until(possible)))
+                gained += deque(overlap.gains(binlog.until(certain)), maxlen=1).pop()
+                gains = list(overlap.gains(binlog.until(possible)))
                 overlap.narrow({weight - gained - gain for gain in gains})
                 gained += gains[-1]
                 is_late = number >= _RECOUNTS and time.monotonic() > deadline
@@ -228,7 +230,7 @@ class ExactRead:
         return ("NO",) not in query(self._context.connection, sql, tuple(self._definition.id))
 
 
-class _TableLog:
+class _TableBinlog:
     """Reads one table's binlog rows. The live units deal with all else that the binlog says.
 
     Attributes:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from beam_cdc.transforms.model.changes import Changes, Op
 from beam_cdc.transforms.model.row_pairs import Mask
-from beam_cdc.transforms.mysql.state.rejected_rows import key_identities
+from beam_cdc.transforms.mysql.state.key_identities import key_identities
 
 _REMOVING = (Op.BEFORE, Op.DELETE)
 

@@ -24,7 +24,7 @@ def cannot_resume(problem: str) -> CdcError:
     )
 
 
-def require_same_log(context: ReaderContext, progress: Progress) -> None:
+def require_same_binlog(context: ReaderContext, progress: Progress) -> None:
     """Stops the job if its server has purged, reset or truncated the binlog."""
     search, position = BinlogSearch(context), progress.position
     if position < BinlogPosition(oldest := next(iter(search.sizes)), 0):
@@ -106,5 +106,5 @@ def note_file_identity(context: ReaderContext, progress: Progress) -> None:
         [(now,)] = query(context.connection, "SELECT UNIX_TIMESTAMP(NOW(6))")
         time.sleep(min(max(created + _SECOND - float(now), 0), _SECOND))
         if progress.file_identity:
-            require_same_log(context, progress)
+            require_same_binlog(context, progress)
         progress.file_identity = file, created

@@ -50,28 +50,28 @@ def fail_over(context: ReaderContext, progress: Progress, history: SchemaHistory
         raise cannot_resume(moved)
     if not (progress.by_gtid and old.gtids and logs_gtids(connection)):
         raise cannot_resume(f"{moved}. Without GTIDs on both, the job cannot find its place there")
-    log = _NewLog(context, history)
+    binlog = _NewBinlog(context, history)
     sent = binlog_sent(context, progress)
     for gtids in [old.gtids, sent.position.gtids] if sent else [old.gtids]:
-        if not log.has(gtids):
+        if not binlog.has(gtids):
             error = cannot_resume(
                 f"{moved}, which lacks transactions that the job has delivered: it has "
-                f"{log.end.gtids!r}, and the job {gtids!r}"
+                f"{binlog.end.gtids!r}, and the job {gtids!r}"
             )
             if is_replica(connection):
                 raise ReplicaBehind(f"Waiting for a replica that is behind. {error}")
             raise error
-    if (here := log.counterpart(old.gtids)) is None:
+    if (here := binlog.counterpart(old.gtids)) is None:
         raise cannot_resume(
             f"{moved}, whose binlog does not go on from {old.gtids}: it is purged, or has "
             "another history"
         )
     unsure = set(here.unsure)
     for table, record in list(progress.tables.items()):
-        progress[table], is_sure = _carried_over(log, table, record)
+        progress[table], is_sure = _carried_over(binlog, table, record)
         unsure.update([] if is_sure else [table])
     for read in reads_sent(context, progress):
-        if read.server == progress.server and not log.has(read.position.gtids):
+        if read.server == progress.server and not binlog.has(read.position.gtids):
             unsure.update(read.tables)
     for table in sorted(unsure):
         progress.mark_wrong(table, "the new server's history of it may differ")
@@ -80,27 +80,30 @@ def fail_over(context: ReaderContext, progress: Progress, history: SchemaHistory
     progress.cuts = tuple(
         cut.moved(here.position, is_exact=cut.position == old) for cut in progress.cuts
     )
-    progress.goal, progress.audit_due = log.end, 0.0
+    progress.goal, progress.audit_due = binlog.end, 0.0
     progress.times = replace(progress.times, marks=())
     progress.file_identity = progress.skip = progress.server_view = None
     _log.warning("%s. Going on there by GTID, from %s.", moved, here.position)
 
 
-def _carried_over(log: "_NewLog", table: TableId, record: TableRecord) -> tuple[TableRecord, bool]:
+def _carried_over(
+    binlog: "_NewBinlog", table: TableId, record: TableRecord
+) -> tuple[TableRecord, bool]:
     """Returns a record with the new server's positions, and whether the table is right there."""
     marks = filter(None, [record.read_until, record.snapshot_until])
-    is_sure = not record.just_read and all(log.has(mark.gtids) for mark in marks)
+    is_sure = not record.just_read and all(binlog.has(mark.gtids) for mark in marks)
     is_sure &= not record.has_appended_marks
     if own := record.position:
-        there = log.counterpart(own.gtids) if log.has(own.gtids) else None
+        there = binlog.counterpart(own.gtids) if binlog.has(own.gtids) else None
         is_sure &= there is not None and table not in there.unsure
-        own = replace(there.position if there else log.end, time=own.time)
-    read_until, snapshot_until = record.read_until and log.end, record.snapshot_until and log.end
+        own = replace(there.position if there else binlog.end, time=own.time)
+    read_until = record.read_until and binlog.end
+    snapshot_until = record.snapshot_until and binlog.end
     record = replace(record, read_until=read_until, snapshot_until=snapshot_until)
     return replace(record, position=own, difference=None, creations=()), is_sure
 
 
-class _NewLog:
+class _NewBinlog:
     def __init__(self, context: ReaderContext, history: SchemaHistory) -> None:
         self.end = visible_position(context.connection)
         self.counterpart = cache(self._counterpart)

@@ -56,7 +56,7 @@ def retention_warning(context: ReaderContext, needed: float = _DAY) -> str | Non
 
 def _age_of_binlog(context: ReaderContext) -> float | None:
     """Returns the age of the oldest binlog file, or None if the binlog cannot be read."""
-    if server_problems(context.connection, needs_log=True):
+    if server_problems(context.connection, needs_binlog=True):
         return None
     search = BinlogSearch(context)
     [(now,)] = query(context.connection, "SELECT UNIX_TIMESTAMP()")

@@ -172,7 +172,7 @@ class ServerReader:
 
     @property
     def stillness(self) -> float:
-        """The same, but no longer than since it last got on to another query."""
+        """Like `silence`, but the start of another query counts as an answer too."""
         return min(self.silence, time.time() - self._context.used_at)
 
     def enter(self, share: Share, unit: int) -> None:

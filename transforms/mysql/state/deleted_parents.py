@@ -13,8 +13,8 @@ import pyarrow as pa
 from beam_cdc.transforms.model.changes import Op
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.mysql.model.definition import ForeignKey
+from beam_cdc.transforms.mysql.state.key_identities import key_identities
 from beam_cdc.transforms.mysql.state.progress import Progress
-from beam_cdc.transforms.mysql.state.rejected_rows import key_identities
 from beam_cdc.transforms.mysql.state.table_record import Repair
 
 

@@ -13,7 +13,8 @@ from beam_cdc.transforms.mysql.config.source_config import SourceConfig
 from beam_cdc.transforms.mysql.model.definition import Definition
 from beam_cdc.transforms.mysql.model.spool import Coverage
 from beam_cdc.transforms.mysql.schema.arrow_types import table_schema
-from beam_cdc.transforms.mysql.snapshot.ranges import Key, KeyRange
+from beam_cdc.transforms.mysql.snapshot.literals import Key
+from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange
 from beam_cdc.transforms.mysql.snapshot.reader import DefinitionChanged
 
 

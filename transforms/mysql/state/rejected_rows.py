@@ -10,6 +10,7 @@ from beam_cdc.transforms.model.concealment import ENCRYPTED
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.model.rejections import ROW_DIGEST
 from beam_cdc.transforms.model.serialization import StoredBatch
+from beam_cdc.transforms.mysql.state.key_identities import key_identities
 
 _MOST_SHOWN = 3
 
@@ -95,8 +96,3 @@ def may_include(rejected: Iterable[RejectedRows], rows: pa.RecordBatch) -> bool:
             if is_opaque or pc.is_in(column, keys.column(0)).true_count:
                 return True
     return False
-
-
-def key_identities(keys: pa.RecordBatch) -> list[str]:
-    """Returns a text for each key. Two texts are equal only if the sink takes the keys for one."""
-    return [repr(key) for key in zip(*(column.to_pylist() for column in keys), strict=True)]

@@ -194,7 +194,7 @@ class TableRecord:
       resnapshot: Why a resnapshot is owed. It starts once no snapshot of the table is under way,
         or at once if the table is stale.
       rests_until: After a routine resnapshot, no other starts before this time. The sink table
-        gets no changes during one, so it would else fall behind under a steady cause.
+        gets no changes during one, so a cause that keeps coming would leave it ever behind.
       just_read: The last unit read rows from the table, and `read_until` has yet to be set.
       read_until: The sink may hold rows from as late as this, so earlier DDL cannot be replayed.
       snapshot_until: The same, but only for the rows of a snapshot.

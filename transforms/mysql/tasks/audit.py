@@ -19,8 +19,8 @@ from beam_cdc.transforms.mysql.schema.history import SchemaHistory
 from beam_cdc.transforms.mysql.state.context import ReaderContext
 from beam_cdc.transforms.mysql.state.progress import Progress
 from beam_cdc.transforms.mysql.state.table_record import Cause, Difference, Stream
+from beam_cdc.transforms.mysql.tasks.definitions import look_up
 from beam_cdc.transforms.mysql.tasks.discovery import matching_tables
-from beam_cdc.transforms.mysql.tasks.resnapshot import look_up
 
 _log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 60.0

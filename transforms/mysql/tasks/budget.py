@@ -19,7 +19,7 @@ from beam_cdc.transforms.model.events import Event, MeasureTable
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.mysql.schema.foreign_keys import ForeignKeyGraph, cascading
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory
-from beam_cdc.transforms.mysql.snapshot.ranges import estimates
+from beam_cdc.transforms.mysql.snapshot.estimates import estimates
 from beam_cdc.transforms.mysql.state.completeness import complete_until, job_complete_until
 from beam_cdc.transforms.mysql.state.context import ReaderContext
 from beam_cdc.transforms.mysql.state.progress import Progress

@@ -18,9 +18,9 @@ from beam_cdc.transforms.mysql.schema.history import SchemaHistory
 from beam_cdc.transforms.mysql.state.context import SLICE_BYTES, ReaderContext
 from beam_cdc.transforms.mysql.state.deleted_parents import parent_digests
 from beam_cdc.transforms.mysql.state.hiding import Hiding
+from beam_cdc.transforms.mysql.state.key_identities import key_identities
 from beam_cdc.transforms.mysql.state.moments import moment_at_position
 from beam_cdc.transforms.mysql.state.progress import Progress
-from beam_cdc.transforms.mysql.state.rejected_rows import key_identities
 from beam_cdc.transforms.mysql.state.table_record import Repair
 from beam_cdc.transforms.mysql.tasks.dirty_rows import DirtyRowTracker
 from beam_cdc.transforms.mysql.tasks.lookahead import Lookahead

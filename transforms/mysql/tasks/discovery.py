@@ -32,15 +32,15 @@ def matching_tables(connection: Connection, patterns: TableFilter) -> list[Table
 
 def source_problems(connection: Connection, config: SourceConfig, *, first: bool) -> list[str]:
     """Returns all that keeps the job from reading this server, each with its cure."""
-    needs_log = config.startup.mode != "snapshot"
-    problems = server_problems(connection, needs_log=needs_log)
+    needs_binlog = config.startup.mode != "snapshot"
+    problems = server_problems(connection, needs_binlog=needs_binlog)
     chosen = matching_tables(connection, config.tables)
     if first and not chosen:
         problems.append(
             f"No table on {config.server} matches {config.tables}. Check the pattern (all of "
             f"a database is `app_db.\\.*`), and that {config.server.username} may SELECT there."
         )
-    if needs_log and not problems:
+    if needs_binlog and not problems:
         problems += filter_problems(connection, chosen)
     return problems
 

@@ -33,7 +33,7 @@ from beam_cdc.transforms.mysql.seek.binlog_search import BinlogSearch
 from beam_cdc.transforms.mysql.seek.continuity import (
     has_crashed_since,
     require_not_reset,
-    require_same_log,
+    require_same_binlog,
 )
 from beam_cdc.transforms.mysql.state.completeness import note_view
 from beam_cdc.transforms.mysql.state.context import OtherServer, ReaderContext
@@ -118,7 +118,7 @@ def find_gap(context: ReaderContext, progress: Progress, *, is_opening: bool) ->
     if is_opening:
         if logging_was_off(context, progress):
             return "MySQL ran for a time without logging all changes"
-        require_same_log(context, progress)
+        require_same_binlog(context, progress)
     elif view.end < progress.position or before.position == progress.position != view.end:
         require_not_reset(context, progress)  # The server goes on sending from the deleted file.
     if _has_unlogged_gtids(context, progress):

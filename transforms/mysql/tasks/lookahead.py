@@ -23,8 +23,8 @@ from beam_cdc.transforms.mysql.schema.foreign_keys import cascading
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory
 from beam_cdc.transforms.mysql.seek.binlog_search import BinlogSearch
 from beam_cdc.transforms.mysql.state.context import SLICE_BYTES, ReaderContext
+from beam_cdc.transforms.mysql.state.key_identities import key_identities
 from beam_cdc.transforms.mysql.state.progress import Progress
-from beam_cdc.transforms.mysql.state.rejected_rows import key_identities
 from beam_cdc.transforms.mysql.tasks.dirty_rows import DirtyRowTracker
 
 # The other tables wait meanwhile, and a job that is far behind would read the same events often.

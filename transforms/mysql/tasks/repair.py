@@ -22,8 +22,8 @@ from beam_cdc.transforms.mysql.snapshot.reader import DefinitionChanged, Selecte
 from beam_cdc.transforms.mysql.state.context import ReaderContext, Step
 from beam_cdc.transforms.mysql.state.end_marker import ReaderEnd, Undo
 from beam_cdc.transforms.mysql.state.hiding import Hiding
+from beam_cdc.transforms.mysql.state.key_identities import key_identities
 from beam_cdc.transforms.mysql.state.progress import Progress
-from beam_cdc.transforms.mysql.state.rejected_rows import key_identities
 from beam_cdc.transforms.mysql.state.sent_marks import note_reads
 from beam_cdc.transforms.mysql.state.table_record import DirtyRows, Repair, Stream
 from beam_cdc.transforms.mysql.tasks.dated_repair import DatedRepair

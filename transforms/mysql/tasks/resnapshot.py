@@ -2,10 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
-from beam_cdc.transforms.errors import CdcError, TableError
+from beam_cdc.transforms.errors import TableError
 from beam_cdc.transforms.model.events import (
     CreateTable,
     DropTable,
@@ -14,19 +13,16 @@ from beam_cdc.transforms.model.events import (
     StartResnapshot,
 )
 from beam_cdc.transforms.model.names import TableId
-from beam_cdc.transforms.mysql.client.server import filter_problems
 from beam_cdc.transforms.mysql.model.definition import Definition
 from beam_cdc.transforms.mysql.model.position import BinlogPosition
-from beam_cdc.transforms.mysql.schema.catalog import read_definition
-from beam_cdc.transforms.mysql.schema.foreign_keys import cascading
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory
-from beam_cdc.transforms.mysql.seek import recent_definitions
 from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange
 from beam_cdc.transforms.mysql.state.context import ReaderContext
 from beam_cdc.transforms.mysql.state.progress import Progress
 from beam_cdc.transforms.mysql.state.table_record import Cause, Snapshot, TableRecord
 from beam_cdc.transforms.mysql.tasks import hidden_columns
 from beam_cdc.transforms.mysql.tasks.budget import Budget
+from beam_cdc.transforms.mysql.tasks.definitions import Lookup, look_up, settled_definitions
 from beam_cdc.transforms.mysql.tasks.groups import spread_staleness
 from beam_cdc.transforms.mysql.tasks.parking import park_descendants
 from beam_cdc.transforms.mysql.tasks.schema_log import differences
@@ -35,9 +31,6 @@ from beam_cdc.transforms.mysql.tasks.wave_planner import MOST_TABLES
 _log = logging.getLogger(__name__)
 _MOST_RESNAPSHOTS = 3
 _WAS_PARKED = "it was parked"
-
-Lookup = Definition | TableError | None
-"""A table's definition, why it cannot be read, or None if there is no such table."""
 
 
 def excused(progress: Progress) -> set[TableId]:
@@ -154,48 +147,6 @@ def log_snapshot_summary(progress: Progress) -> None:
     )
 
 
-def settled_definitions(
-    context: ReaderContext, progress: Progress, names: Iterable[TableId], history: SchemaHistory
-) -> Iterator[tuple[TableId, Lookup, BinlogPosition]]:
-    """Yields each table with its definition and a position at which that held.
-
-    The parents that cascade into these tables come too, unless the history has them.
-    """
-    recent = recent_definitions.take(context)
-    kept = recent.definitions if recent else {}
-    seen = {table: kept.get(table) or look_up(context, table) for table in names}
-    taken = set(seen) | set(history.definitions)
-    while seen:
-        position = context.binlog_end(progress, visible=True)
-        present = [table for table, found in seen.items() if isinstance(found, Definition)]
-        if progress.has_binlog and (problems := filter_problems(context.connection, present)):
-            raise CdcError("\n".join(problems))
-        earlier, seen = seen, {}
-        holds = kept and recent and recent.hold_at(context, position, history.charsets)
-        unconfirmed, kept = kept, {}
-        for table, before in earlier.items():
-            is_settled = isinstance(before, TableError) or (holds and table in unconfirmed)
-            found = before if is_settled else look_up(context, table)
-            if found != before or (table in unconfirmed and not holds):
-                seen[table] = found
-                continue
-            yield table, found, position
-            for key in cascading(found) if isinstance(found, Definition) else ():
-                if key.parent not in taken:
-                    taken.add(key.parent)
-                    seen[key.parent] = look_up(context, key.parent)
-
-
-def look_up(context: ReaderContext, table: TableId) -> Lookup:
-    """Returns a table's definition on the server, or the error that keeps it from being read."""
-    try:
-        if definition := read_definition(context.connection, table):
-            context.schema(definition)
-    except TableError as error:
-        return error
-    return definition
-
-
 def _restart(
     context: ReaderContext,
     progress: Progress,
@@ -235,7 +186,7 @@ def _restart(
 
 
 class _SnapshotStart:
-    """Gives a restarted table its snapshot, and words that as an event for the sink."""
+    """Gives a restarted table its snapshot, and makes the event that tells the sink of it."""
 
     def __init__(
         self,

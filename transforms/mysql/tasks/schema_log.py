@@ -1,4 +1,4 @@
-"""Words schema changes for the log. A statement's text is never shown, as it may hold secrets."""
+"""Logs schema changes. A statement's text is never shown, as it may hold secrets."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping

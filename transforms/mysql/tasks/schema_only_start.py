@@ -11,8 +11,8 @@ from beam_cdc.transforms.mysql.seek.ddl_scan import scan_for_ddl
 from beam_cdc.transforms.mysql.seek.start_position import start_position
 from beam_cdc.transforms.mysql.state.context import ReaderContext
 from beam_cdc.transforms.mysql.state.progress import Progress
+from beam_cdc.transforms.mysql.tasks.definitions import settled_definitions
 from beam_cdc.transforms.mysql.tasks.discovery import matching_tables
-from beam_cdc.transforms.mysql.tasks.resnapshot import settled_definitions
 
 _log = logging.getLogger(__name__)
 

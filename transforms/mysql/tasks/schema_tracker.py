@@ -1,4 +1,4 @@
-"""Applies a logged statement to the schema history, and words it as events for the sink."""
+"""Applies a logged statement to the schema history, and turns it into events for the sink."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

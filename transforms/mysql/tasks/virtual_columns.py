@@ -26,8 +26,8 @@ from beam_cdc.transforms.mysql.schema.session_values import (
 )
 from beam_cdc.transforms.mysql.snapshot.reader import DefinitionChanged
 from beam_cdc.transforms.mysql.state.context import ReaderContext
+from beam_cdc.transforms.mysql.state.key_identities import key_identities
 from beam_cdc.transforms.mysql.state.progress import Progress
-from beam_cdc.transforms.mysql.state.rejected_rows import key_identities
 from beam_cdc.transforms.mysql.tasks.dirty_rows import DirtyRowTracker
 from beam_cdc.transforms.mysql.tasks.key_reads import conditions_for, read_columns
 
