@@ -56,7 +56,7 @@ def next_task(
     is_due = uses_binlog and now >= progress.binlog_due
     if turn is None or (is_due and progress.turns[-1] != "binlog"):
         has_other_work = turn is not None or bool(waiting)
-        if now < (deadline := check_deadline(progress, history, waiting, config.commit_interval)):
+        if turn is None and now < (deadline := check_deadline(progress, config.commit_interval)):
             return None if has_news else WaitTask(progress, deadline)
         if uses_binlog and (is_due or not has_other_work or _has_backlog(context, progress)):
             if has_news and not has_other_work:

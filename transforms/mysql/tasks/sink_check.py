@@ -1,7 +1,6 @@
 """Has the sink check its tables at the start of a run, before any rows are sent to them."""
 
 from beam_cdc.transforms.model.events import CheckTable
-from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory
 from beam_cdc.transforms.mysql.state.context import ReaderContext
 from beam_cdc.transforms.mysql.state.progress import Progress
@@ -25,14 +24,12 @@ def check_sink(context: ReaderContext, progress: Progress, history: SchemaHistor
     progress.merges = {}  # The sink names them again in its replies.
 
 
-def check_deadline(
-    progress: Progress, history: SchemaHistory, waiting: set[TableId], commit_interval: float
-) -> float:
-    """Returns until when the binlog is left unread for the check, or 0 if some table can go on.
+def check_deadline(progress: Progress, commit_interval: float) -> float:
+    """Returns until when the run's first live unit waits for the check, or 0 if it need not.
 
-    All tables wait for the check when a run starts. A backlog that was read meanwhile would be read
-    once without them, and then again for them.
+    A backlog would otherwise be read once without the tables that are still being checked, and
+    then again for them.
     """
-    deadline = progress.checked_at + min(_CHECK_SECONDS, commit_interval)
-    all_wait = all(table in waiting or progress[table].parking for table in history.captured)
-    return deadline if waiting and all_wait else 0.0
+    is_first = not progress.binlog_due  # `start_run` clears it, and each live unit sets it.
+    is_checking = is_first and progress.operations
+    return progress.checked_at + min(_CHECK_SECONDS, commit_interval) if is_checking else 0.0
