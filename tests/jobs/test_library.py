@@ -308,6 +308,15 @@ def test_a_wrong_setting_is_refused_when_the_source_is_made(wrong, message):
         ReadFromMySQL(**{"hostname": "127.0.0.1", "username": "u", "password": "p"} | wrong)
 
 
+def test_a_certificate_authority_is_used_unless_the_mode_says_otherwise():
+    def mode(**tls):
+        source = ReadFromMySQL(hostname="127.0.0.1", username="u", password="p", **tls)
+        return source.config.server.ssl_mode
+
+    assert (mode(), mode(ssl_ca="ca.pem")) == ("preferred", "verify_ca")
+    assert mode(ssl_ca="ca.pem", ssl_mode="verify_identity") == "verify_identity"
+
+
 def test_typed_rows_need_a_table_of_the_source(rig):
     with pytest.raises(ConfigError, match="not among the source's tables"):
         pipeline() | source(rig.mysql, rig.db) | ToRows(f"{rig.db}.absent")

@@ -96,6 +96,8 @@ def _one_server(keywords: dict[str, Any], state_dir: str) -> SourceConfig:
     password = settings.pop("password")
     if not (isinstance(password, str) or hasattr(password, "get_secret_bytes")):
         raise ConfigError("The password of ReadFromMySQL must be text or a Beam Secret.")
+    if settings.get("ssl_ca"):  # As with the mysql client. The mode `preferred` would ignore it.
+        settings.setdefault("ssl_mode", "verify_ca")
     server, values = _take(MySQLServer, settings), _take(ValueOptions, settings)
     rest = _take(SourceConfig, settings, *_SET_ELSEWHERE, *given)
     if settings:
