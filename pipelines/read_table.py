@@ -14,8 +14,8 @@ from beam_cdc.pipelines.planning.table_mapping import claims_of, known_tables, s
 from beam_cdc.transforms.errors import CdcError, ConfigError
 from beam_cdc.transforms.maxcompute.client.client import Client, client_for
 from beam_cdc.transforms.maxcompute.client.download import query
+from beam_cdc.transforms.maxcompute.tables.conditions import where
 from beam_cdc.transforms.maxcompute.tables.partition_ranges import partition_ranges
-from beam_cdc.transforms.maxcompute.tables.statements import where
 from beam_cdc.transforms.maxcompute.types.mapping import SinkSchema
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.state.checkpoint import JobState

@@ -15,15 +15,17 @@ from beam_cdc.pipelines.planning.table_mapping import shown
 from beam_cdc.pipelines.planning.table_settings import settings_lines
 from beam_cdc.transforms.errors import CdcError
 from beam_cdc.transforms.history_plan import HistoryPlan
-from beam_cdc.transforms.maxcompute.cdc.companions import CHANGELOG, Layout
 from beam_cdc.transforms.maxcompute.cdc.flink_takeover import FlinkTable
 from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
 from beam_cdc.transforms.maxcompute.client.client import client_for
 from beam_cdc.transforms.maxcompute.tables import decisions
+from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG, Layout
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
+from beam_cdc.transforms.maxcompute.tables.ddl import alterations
 from beam_cdc.transforms.maxcompute.tables.desired_schema import evolved_schema, fresh_schema
 from beam_cdc.transforms.maxcompute.tables.options import merged_options, option_changes
 from beam_cdc.transforms.maxcompute.tables.placement import TAG, Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_of
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkSchema
 from beam_cdc.transforms.model.changes import TableSchema
 from beam_cdc.transforms.model.events import CreateTable
@@ -228,7 +230,7 @@ class _FirstSteps:
         if is_new:
             decisions.require_mergeable(before, wanted, placement)
         self._planned[table] = wanted
-        if (clauses := self._sql.alterations(before, wanted)) is not None:
+        if (clauses := alterations(before, wanted)) is not None:
             yield from (f"ALTER TABLE {self._sql.name(table)} {clause}" for clause in clauses)
             return
         misfit = decisions.describe_misfit(before, wanted, schema, placement)

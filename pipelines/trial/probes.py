@@ -13,7 +13,6 @@ from beam_cdc.pipelines.trial.scratch import WRITER, Scratch, expect
 from beam_cdc.pipelines.trial.values import SAMPLES, try_type
 from beam_cdc.transforms.errors import CdcError
 from beam_cdc.transforms.maxcompute.cdc.billing import compaction_of
-from beam_cdc.transforms.maxcompute.cdc.companions import CHANGELOG, companion_schema
 from beam_cdc.transforms.maxcompute.cdc.kept_rows import select_kept_rows
 from beam_cdc.transforms.maxcompute.cdc.lookup import find_rows
 from beam_cdc.transforms.maxcompute.cdc.reconciliation import reconcile
@@ -21,6 +20,8 @@ from beam_cdc.transforms.maxcompute.client.client import Refused
 from beam_cdc.transforms.maxcompute.client.download import query
 from beam_cdc.transforms.maxcompute.client.endpoint import pauses
 from beam_cdc.transforms.maxcompute.client.metering import Meter, metered
+from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG, companion_schema
+from beam_cdc.transforms.maxcompute.tables.ddl import alterations
 from beam_cdc.transforms.maxcompute.tables.marks import Mark
 from beam_cdc.transforms.maxcompute.tables.placement import Placement
 from beam_cdc.transforms.maxcompute.tunnel import session as tunnel
@@ -90,7 +91,7 @@ def _partitions(scratch: Scratch) -> None:
 def _alter(scratch: Scratch, *columns: SinkColumn) -> None:
     live, wanted = scratch.catalog.schema(scratch.table), SinkSchema((_ID, *columns), ("id",))
     assert live is not None
-    for clause in scratch.sql.alterations(live, wanted) or ():
+    for clause in alterations(live, wanted) or ():
         scratch.sql.alter(scratch.table, clause)
     expect("the table is described as", scratch.catalog.schema(scratch.table), wanted)
 

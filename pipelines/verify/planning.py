@@ -18,12 +18,13 @@ from beam_cdc.pipelines.verify.source import Sources
 from beam_cdc.pipelines.verify.table_pairs import Feed, Pair, Problem, pair_up
 from beam_cdc.transforms.errors import CdcError, ConfigError, TransientError
 from beam_cdc.transforms.maxcompute.client.client import client_for
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
 from beam_cdc.transforms.maxcompute.tables.placement import (
     Placement,
     SinkCatalog,
     require_distinct_names,
 )
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_of
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.names import column_name, quote
 from beam_cdc.transforms.model.column_policy import EXCLUDED, HASHED, treated
 from beam_cdc.transforms.model.names import TableId

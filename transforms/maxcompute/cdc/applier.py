@@ -15,22 +15,16 @@ from beam_cdc.transforms.maxcompute.cdc.lookup import find_rows
 from beam_cdc.transforms.maxcompute.cdc.masking import masks
 from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
 from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
-from beam_cdc.transforms.maxcompute.client.client import Refused
 from beam_cdc.transforms.maxcompute.tables import decisions
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_not_of, rows_of
 from beam_cdc.transforms.maxcompute.tables.desired_schema import (
     evolved_schema,
     fresh_schema,
     stage_schema,
 )
-from beam_cdc.transforms.maxcompute.tables.literals import has_loose_text
+from beam_cdc.transforms.maxcompute.tables.literals import has_loose_text, literals_for, text
 from beam_cdc.transforms.maxcompute.tables.placement import TAG, Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import (
-    Statements,
-    literals_for,
-    rows_not_of,
-    rows_of,
-    text,
-)
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkSchema
 from beam_cdc.transforms.maxcompute.types.names import column_name, quote
 from beam_cdc.transforms.model import events
@@ -72,7 +66,7 @@ class EventApplier:
             return []
         if isinstance(event, events.CheckTable) and self._is_in_order(event):
             return []
-        self._finish_swap()
+        self._sql.finish_rebuild(placement)
         is_new = event.introduces_table or isinstance(event, events.PrepareTable)
         if is_new and self._owners.is_foreign(placement.table):
             sources = self._scope.sources(placement.table) or [placement.source]
@@ -247,7 +241,7 @@ class EventApplier:
         if self._sql.reshape(placement.table, wanted):
             return True
         if placement.shared:  # It holds other sources' rows, so it is rebuilt from its own rows.
-            self._swap(wanted, [self._sql.select(placement.table, wanted)])
+            self._rebuild(wanted, [self._sql.select(placement.table, wanted)])
         return placement.shared
 
     def _wanted(
@@ -298,15 +292,8 @@ class EventApplier:
     def _rename_columns(self, renames: dict[str, str]) -> bool:
         live = self._live
         have = {column.name for column in live.columns} if live else set()
-        try:
-            for old, new in renames.items():
-                if old in have:
-                    self._sql.rename_column(self._placement.table, old, new)
-        except Refused as error:
-            if error.is_denied:
-                raise
-            return False
-        return True
+        due = {old: new for old, new in renames.items() if old in have}
+        return self._sql.rename_columns(self._placement.table, due)
 
     def _rename(self, event: events.RenameTable) -> None:
         old, new = self._catalog.of(event.before.id, event.old_target), self._placement
@@ -482,7 +469,7 @@ class EventApplier:
         if in_place:
             sql.overwrite(placement.table, selects, placement.stage)
         else:
-            self._swap(wanted, selects)
+            self._rebuild(wanted, selects)
         sql.drop(placement.stage)
         if not event.routine:
             self._copy_comments()
@@ -496,20 +483,13 @@ class EventApplier:
             filter(None, [rows_of(self._placement), key and f"({key}) NOT IN ({staged})"])
         )
 
-    def _swap(self, wanted: SinkSchema, selects: list[str]) -> None:
+    def _rebuild(self, wanted: SinkSchema, selects: list[str]) -> None:
         """Replaces the table by a new one with the selected rows. Its grants are lost."""
-        table, successor = self._placement.table, self._placement.beside("next")
+        table = self._placement.table
         self._owners.require_alone(self._placement._replace(tag=None), "rebuilding it")
         self._ask_for_reformatted(wanted)
-        if self._catalog.schema(successor):
-            # An earlier try may have dropped the table, although a lookup still shows it. This
-            # query then fails, and the rows in the successor are kept.
-            self._sql.has_rows(table)
-        self._sql.drop(successor)
-        self._sql.create(successor, wanted, self._scope.size(table))
-        self._sql.overwrite(successor, selects, table, self._placement.stage)
-        self._sql.drop(table)
-        self._sql.rename(successor, table)
+        with self._sql.rebuilding(self._placement, wanted, self._scope.size(table)) as successor:
+            self._sql.overwrite(successor, selects, table, self._placement.stage)
 
     def _ask_for_reformatted(self, wanted: SinkSchema) -> None:
         """Has those sources read again whose values SQL turns into other text than uploads do."""
@@ -529,9 +509,3 @@ class EventApplier:
                 sources = [source for source in sources if str(source) in tags]
             reason = "a column of its merged table became text"
             self._replies += (Reply(source, "later", reason) for source in sources)
-
-    def _finish_swap(self) -> None:
-        """Completes a swap that a crash cut off after the old table was dropped."""
-        successor = self._placement.beside("next")
-        if self._live is None and self._catalog.schema(successor):
-            self._sql.rename(successor, self._placement.table)

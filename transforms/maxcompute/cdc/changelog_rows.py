@@ -11,14 +11,20 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from beam_cdc.transforms.maxcompute.cdc.companions import CHANGED_AT, CHANGELOG, OP, SEQUENCE
+from beam_cdc.transforms.maxcompute.tables.companion_layout import (
+    CHANGED_AT,
+    CHANGELOG,
+    DELETE,
+    INSERT,
+    OP,
+    SEQUENCE,
+    UPDATE,
+)
 from beam_cdc.transforms.maxcompute.types.names import column_name
 from beam_cdc.transforms.model.changes import Changes, Op, TableSchema
 from beam_cdc.transforms.model.companions import Moment
 from beam_cdc.transforms.model.names import Target
 from beam_cdc.transforms.model.periods import period_of
-
-INSERT, UPDATE, DELETE = "insert", "update", "delete"
 
 # The names by `Op`. Rows without a key cannot be matched, so there an update is a delete and an
 # insert.

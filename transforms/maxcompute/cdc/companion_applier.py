@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from beam_cdc.transforms.errors import ConfigError, TableError
-from beam_cdc.transforms.maxcompute.cdc.companions import CHANGELOG, CompanionTables, Layout
+from beam_cdc.transforms.maxcompute.cdc.companions import CompanionTables
 from beam_cdc.transforms.maxcompute.cdc.fills import PendingFills
 from beam_cdc.transforms.maxcompute.cdc.masking import masks
 from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
@@ -13,8 +13,10 @@ from beam_cdc.transforms.maxcompute.cdc.periodic_snapshots import PeriodicSnapsh
 from beam_cdc.transforms.maxcompute.cdc.reconciliation import reconcile
 from beam_cdc.transforms.maxcompute.cdc.table_options import set_options
 from beam_cdc.transforms.maxcompute.client.client import Refused
+from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG, Layout
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_of
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkSchema
 from beam_cdc.transforms.maxcompute.types.names import column_name, quote
 from beam_cdc.transforms.model import events

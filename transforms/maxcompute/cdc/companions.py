@@ -7,102 +7,22 @@ dropped or renamed, and it keeps the columns that the sink table loses.
 
 import itertools
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
-from beam_cdc.transforms.errors import TableError
 from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
 from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
-from beam_cdc.transforms.maxcompute.client.client import Refused
-from beam_cdc.transforms.maxcompute.tables.literals import cast_expression
+from beam_cdc.transforms.maxcompute.tables.companion_layout import Layout, companion_schema
+from beam_cdc.transforms.maxcompute.tables.literals import cast_expression, text
 from beam_cdc.transforms.maxcompute.tables.placement import TAG, Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, text
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkColumn, SinkSchema, common_type, parse
-from beam_cdc.transforms.maxcompute.types.names import quote, table_name
+from beam_cdc.transforms.maxcompute.types.names import quote
 from beam_cdc.transforms.model.names import TableId
-from beam_cdc.transforms.model.periods import LEVELS, Period
 
 _log = logging.getLogger(__name__)
 
-OP, SEQUENCE, CHANGED_AT, AS_OF = "cdc_op", "cdc_sequence", "cdc_changed_at", "cdc_as_of"
 _TEXTS = ("STRING", "VARCHAR", "CHAR", "JSON")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What one kind of companion has besides the sink table's columns.
-
-    Attributes:
-      suffix: What its name has after the sink table's.
-      own: Its own columns, which take the place of the sink table's `cdc_changed_at`.
-      levels: Its partition columns.
-      key: Its primary key, to which a merged table adds `cdc_source`.
-    """
-
-    suffix: str
-    own: tuple[SinkColumn, ...]
-    levels: tuple[str, ...]
-    key: tuple[str, ...] = ()
-
-    @staticmethod
-    def of(period: Period) -> "Layout":
-        """Returns the layout of a table of periodic snapshots."""
-        return Layout(f"_{period}", (SinkColumn(AS_OF, "TIMESTAMP"),), tuple(LEVELS[period]))
-
-    def table(self, sink_table: TableId) -> TableId:
-        """Returns the companion's name."""
-        return TableId(sink_table.database, table_name(table_name(sink_table.name) + self.suffix))
-
-    def require_free_name(
-        self, placement: Placement, live: SinkSchema | None, sources: Sequence[TableId]
-    ) -> None:
-        """Raises TableError if the name of a placement's companion is taken.
-
-        Args:
-          live: The table of that name, if there is one.
-          sources: The source tables that the job sends to a table of that name.
-        """
-        name = self.table(placement.table).name
-        if sources:
-            raise TableError(
-                f"The MaxCompute table {name} would hold both {sources[0]} and the history of "
-                f"{placement.source}. Give one of them another name with a `route`."
-            )
-        if live and (
-            tuple(level.name for level in live.partition) != self.levels
-            or not {c.name for c in self.own} <= {c.name for c in live.columns}
-        ):
-            raise TableError(
-                f"The history of {placement.source} belongs in the MaxCompute table {name}, but a "
-                "table of another kind has that name. Rename that table, or give "
-                f"{placement.source} another sink table with a `route`."
-            )
-
-    def column(self, name: str) -> str | None:
-        """Returns the companion's name for a column of the sink table, if it has that column."""
-        if name not in self.levels and all(name != column.name for column in self.own):
-            return name
-        return None if name == CHANGED_AT else f"source_{name}"
-
-    def options(self, options: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
-        """Returns those of the sink table's options that suit the companion's kind of table."""
-        return tuple(pair for pair in options if self.key or pair[0] in ("lifecycle", "comment"))
-
-    def columns(self, sink: SinkSchema) -> dict[str, SinkColumn]:
-        """Returns the sink table's columns by their names in the companion."""
-        return {name: column for column in sink.selected if (name := self.column(column.name))}
-
-
-CHANGELOG = Layout(
-    "_changelog",
-    (
-        SinkColumn(OP, "STRING"),
-        SinkColumn(SEQUENCE, "STRING", nullable=False),
-        SinkColumn(CHANGED_AT, "TIMESTAMP"),
-    ),
-    tuple(LEVELS["daily"]),
-    (SEQUENCE,),
-)
 
 
 class CompanionTables:
@@ -135,8 +55,7 @@ class CompanionTables:
         companion = placement._replace(table=layout.table(placement.table))
         table = companion.table
         fresh = companion_schema(layout, placement, sink, options)
-        if self._catalog.schema(table) is None and self._catalog.schema(companion.beside("next")):
-            self._sql.rename(companion.beside("next"), table)  # A crash cut a rebuild off.
+        self._sql.finish_rebuild(companion)
         live = self._catalog.schema(table)
         layout.require_free_name(placement, live, self._scope.sources(table))
         if live is None:
@@ -145,7 +64,7 @@ class CompanionTables:
         self._admit(placement, companion)
         moves = _moves(layout, live, fresh, renames, outdated)
         wanted = _evolved(live, fresh, moves)
-        if not (self._rename(table, moves) and self._sql.reshape(table, wanted)):
+        if not (self._sql.rename_columns(table, moves) and self._sql.reshape(table, wanted)):
             moves = _moves(layout, self._live(table), fresh, renames, outdated)
             self._rebuild(companion, fresh, moves)
         return False
@@ -165,20 +84,9 @@ class CompanionTables:
         if self._owners.is_ahead(table):  # Or its commits would be taken for those of a twin job.
             self._owners.renew(table)
 
-    def _rename(self, table: TableId, moves: Mapping[str, str]) -> bool:
-        """Renames columns. Returns False if MaxCompute refuses."""
-        try:
-            for old, new in moves.items():
-                self._sql.rename_column(table, old, new)
-        except Refused as error:
-            if error.is_denied:
-                raise
-            return False
-        return True
-
     def _rebuild(self, companion: Placement, fresh: SinkSchema, moves: Mapping[str, str]) -> None:
         """Replaces the table by one of another schema, with all of its rows and partitions."""
-        sql, table, successor = self._sql, companion.table, companion.beside("next")
+        sql, table = self._sql, companion.table
         live = self._live(table)
         wanted = _evolved(live, fresh, moves)
         have, types = ({c.name: c.type for c in schema.columns} for schema in (live, wanted))
@@ -188,32 +96,12 @@ class CompanionTables:
         if companion.tag is not None and TAG not in have:
             given[TAG] = text(companion.tag)
         _log.info("Rebuilding %s, as MaxCompute would not alter it", table.name)
-        # An earlier try may have dropped the table, although a lookup still shows it. This query
-        # then fails, and the rows in the successor are kept.
-        sql.has_rows(table)
         levels = [level.name for level in live.partition]
         listed = self._catalog.client.partitions(table)
         partitions = [dict(zip(levels, values, strict=True)) for values in listed]
-        sql.drop(successor)
-        sql.create(successor, wanted, self._scope.size(table))
-        sql.overwrite(successor, [sql.select(table, wanted, given=given)])
-        for start in range(0, len(partitions), 1000):  # The empty ones count too.
-            sql.add_partitions(successor, partitions[start : start + 1000])
-        sql.drop(table)
-        sql.rename(successor, table)
-
-
-def companion_schema(
-    layout: Layout, placement: Placement, sink: SinkSchema, options: tuple[tuple[str, str], ...]
-) -> SinkSchema:
-    """Returns the schema with which a missing companion is created."""
-    columns = {name: SinkColumn(name, c.type) for name, c in layout.columns(sink).items()}
-    key = layout.key
-    if placement.tag is not None:
-        columns[TAG] = SinkColumn(TAG, "STRING", nullable=not key)
-        key = key and (*key, TAG)
-    levels = tuple(SinkColumn(name, "STRING") for name in layout.levels)
-    return SinkSchema((*columns.values(), *layout.own), key, levels, layout.options(options))
+        with sql.rebuilding(companion, wanted, self._scope.size(table)) as successor:
+            sql.overwrite(successor, [sql.select(table, wanted, given=given)])
+            sql.add_partitions(successor, partitions)  # The empty ones count too.
 
 
 def _moves(

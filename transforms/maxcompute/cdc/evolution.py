@@ -10,7 +10,6 @@ from beam_cdc.transforms.evolution.policy import EvolutionPolicy
 from beam_cdc.transforms.maxcompute.cdc.applier import EventApplier
 from beam_cdc.transforms.maxcompute.cdc.billing import Bill
 from beam_cdc.transforms.maxcompute.cdc.companion_applier import ONLY_COMPANIONS, CompanionApplier
-from beam_cdc.transforms.maxcompute.cdc.companions import CHANGELOG
 from beam_cdc.transforms.maxcompute.cdc.fills import PendingFills
 from beam_cdc.transforms.maxcompute.cdc.flink_takeover import take_over
 from beam_cdc.transforms.maxcompute.cdc.idle_events import busy_parts
@@ -21,6 +20,7 @@ from beam_cdc.transforms.maxcompute.cdc.sizes import TableSizes
 from beam_cdc.transforms.maxcompute.cdc.table_options import apply_options
 from beam_cdc.transforms.maxcompute.client.client import Refused, client_for
 from beam_cdc.transforms.maxcompute.settings import MaxComputeProject
+from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG
 from beam_cdc.transforms.maxcompute.tables.placement import SinkCatalog
 from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.names import column_name

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from beam_cdc.transforms.errors import TableError
 from beam_cdc.transforms.maxcompute.client.client import Refused
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
 from beam_cdc.transforms.maxcompute.tables.placement import Placement
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_of
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.model.events import Reply
 
 

@@ -4,14 +4,13 @@ from collections.abc import Collection
 
 from beam_cdc.transforms.maxcompute.cdc import old_values
 from beam_cdc.transforms.maxcompute.client.download import query
-from beam_cdc.transforms.maxcompute.tables.literals import has_loose_text
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_of, where
+from beam_cdc.transforms.maxcompute.tables.literals import comparable, has_loose_text, is_nested
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_of, where
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkColumn, SinkSchema
 from beam_cdc.transforms.maxcompute.types.names import column_name, quote
 from beam_cdc.transforms.model.events import FinishResnapshot
-
-_NESTED = ("ARRAY", "MAP", "STRUCT")
 
 
 def select_kept_rows(
@@ -28,10 +27,10 @@ def select_kept_rows(
     """
     blanks = old_values.blanks(wanted, event)
     ignored = {*map(column_name, event.volatile), *blanks}
-    compared = _comparable(catalog, placement, wanted, ignored)
+    compared = _stable_columns(catalog, placement, wanted, ignored)
     if not event.routine:
         compared = _filled(catalog, placement, compared)
-    values = (f"TO_JSON({quote(c.name)})" if _is_nested(c) else quote(c.name) for c in compared)
+    values = map(comparable, compared)
     equal = f"PARTITION BY {', '.join(values)}" if compared else ""
     staged = sql.select(placement.stage, wanted)
     old = sql.select(placement.table, wanted, rows_of(placement), blanks)
@@ -47,7 +46,7 @@ def select_kept_rows(
     return f"SELECT {names} FROM ({numbered}) n WHERE cdc_place > 2 * cdc_count"
 
 
-def _comparable(
+def _stable_columns(
     catalog: SinkCatalog, placement: Placement, wanted: SinkSchema, ignored: Collection[str]
 ) -> list[SinkColumn]:
     """Returns the columns in which the same source row has the same value on both sides."""
@@ -75,7 +74,7 @@ def _filled(
         return []
     total, *counts = _counts(catalog, placement, columns, rows_of(placement))
     full = [c for c, count in zip(columns, counts, strict=True) if count == total]
-    names = ", ".join(quote(column.name) for column in full if not _is_nested(column))
+    names = ", ".join(quote(column.name) for column in full if not is_nested(column.type))
     if placement.is_untagged_merge and names and len(full) < len(columns):
         staged = f"SELECT {names} FROM {catalog.client.sql_name(placement.stage)}"
         _, *counts = _counts(catalog, placement, columns, f"({names}) IN ({staged})")
@@ -92,7 +91,3 @@ def _counts(
     batches = query(catalog.client, f"SELECT {counts} FROM {rows}")
     [found] = [row for batch in batches for row in batch.to_pylist()]
     return list(found.values())
-
-
-def _is_nested(column: SinkColumn) -> bool:
-    return column.type.startswith(_NESTED)

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from beam_cdc.transforms.maxcompute.client.client import Refused
 from beam_cdc.transforms.maxcompute.client.download import query
-from beam_cdc.transforms.maxcompute.tables.literals import LONGEST_LIST, MOST_LISTED, literal
-from beam_cdc.transforms.maxcompute.tables.partition_ranges import both, partition_ranges
+from beam_cdc.transforms.maxcompute.tables.conditions import both, rows_of, where
+from beam_cdc.transforms.maxcompute.tables.literals import LONGEST_LIST, MOST_LISTED, literal, text
+from beam_cdc.transforms.maxcompute.tables.partition_ranges import partition_ranges
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import rows_of, text, where
 from beam_cdc.transforms.maxcompute.types.mapping import DoesNotFit, restore
 from beam_cdc.transforms.maxcompute.types.names import column_name, quote
 from beam_cdc.transforms.model.events import FindRows, Reference, Reply

@@ -6,8 +6,8 @@ in a column that MySQL has dropped. A changelog has them in its entries from bef
 
 from collections.abc import Iterable
 
+from beam_cdc.transforms.maxcompute.tables.literals import text
 from beam_cdc.transforms.maxcompute.tables.placement import TAG
-from beam_cdc.transforms.maxcompute.tables.statements import text
 from beam_cdc.transforms.maxcompute.types.mapping import SinkColumn
 from beam_cdc.transforms.maxcompute.types.names import column_name, quote
 from beam_cdc.transforms.model.column_policy import EXCLUDED, HASHED, treated

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from beam_cdc.transforms.evolution.policy import EvolutionPolicy
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
+from beam_cdc.transforms.maxcompute.tables.literals import text
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_of, text
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkSchema
 from beam_cdc.transforms.maxcompute.types.names import column_name
 from beam_cdc.transforms.model.events import CreateTable, Event, FinishResnapshot

@@ -17,10 +17,12 @@ from dataclasses import replace
 from beam_cdc.transforms.errors import TableError
 from beam_cdc.transforms.evolution.policy import ExistingRows
 from beam_cdc.transforms.maxcompute.client.client import Refused
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_not_of, rows_of
 from beam_cdc.transforms.maxcompute.tables.decisions import written_by_another
+from beam_cdc.transforms.maxcompute.tables.literals import text
 from beam_cdc.transforms.maxcompute.tables.marks import Mark, Writer
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_not_of, rows_of, text
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.state.checkpoint import Checkpoint
 

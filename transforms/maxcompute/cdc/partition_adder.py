@@ -9,12 +9,11 @@ from itertools import islice
 from beam_cdc.transforms.errors import TransientError
 from beam_cdc.transforms.maxcompute.background import BackgroundPool
 from beam_cdc.transforms.maxcompute.client.client import Client
-from beam_cdc.transforms.maxcompute.tables.partitions import parse_spec
-from beam_cdc.transforms.maxcompute.tables.placement import SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements
+from beam_cdc.transforms.maxcompute.tables.statements import (
+    MOST_ADDED_PARTITIONS,
+    add_missing_partitions,
+)
 from beam_cdc.transforms.model.names import TableId
-
-_MOST_PER_STATEMENT = 1000
 
 
 class PartitionAdder:
@@ -45,14 +44,14 @@ class PartitionAdder:
     def _work(self, table: TableId) -> None:
         while True:
             with self._lock:
-                partitions = list(islice(self._due[table], _MOST_PER_STATEMENT))
+                partitions = list(islice(self._due[table], MOST_ADDED_PARTITIONS))
                 if not partitions:
                     del self._due[table]
                     return
             failure = None
             self._errors.pop(table, None)
             try:
-                self._add(table, partitions)
+                add_missing_partitions(self._client, table, partitions)
             except Exception as error:
                 failure = error
                 if not isinstance(error, TransientError):
@@ -64,11 +63,6 @@ class PartitionAdder:
                     future.set_exception(failure)
                 else:
                     future.set_result(None)
-
-    def _add(self, table: TableId, partitions: list[str]) -> None:
-        wanted = map(parse_spec, partitions)
-        if missing := [each for each in wanted if not self._client.has_partition(table, each)]:
-            Statements(SinkCatalog(self._client)).add_partitions(table, missing)
 
 
 adder_for = lru_cache(maxsize=64)(PartitionAdder)

@@ -14,13 +14,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from beam_cdc.transforms.errors import TableError, TransientError
-from beam_cdc.transforms.maxcompute.cdc.companions import AS_OF, CompanionTables, Layout
+from beam_cdc.transforms.maxcompute.cdc.companions import CompanionTables
 from beam_cdc.transforms.maxcompute.cdc.masking import masks
 from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
-from beam_cdc.transforms.maxcompute.cdc.reconciliation import instant
-from beam_cdc.transforms.maxcompute.tables.literals import cast_expression
+from beam_cdc.transforms.maxcompute.tables.companion_layout import AS_OF, Layout
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
+from beam_cdc.transforms.maxcompute.tables.literals import cast_expression, instant, text
 from beam_cdc.transforms.maxcompute.tables.placement import TAG, Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_of, text
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkColumn, SinkSchema
 from beam_cdc.transforms.maxcompute.types.names import column_name, quote
 from beam_cdc.transforms.model.events import TakePeriodicSnapshot

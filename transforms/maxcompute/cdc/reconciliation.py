@@ -5,29 +5,33 @@ and DROP TABLE. It takes one statement, which finds nothing to add when it is re
 """
 
 from collections.abc import Collection
-from datetime import UTC, datetime
 
-import pyarrow as pa
-
-from beam_cdc.transforms.maxcompute.cdc.changelog_rows import DELETE, INSERT, UPDATE
-from beam_cdc.transforms.maxcompute.cdc.companions import CHANGED_AT, CHANGELOG, OP, SEQUENCE
 from beam_cdc.transforms.maxcompute.cdc.masking import masks
-from beam_cdc.transforms.maxcompute.tables.literals import cast_expression, literal
+from beam_cdc.transforms.maxcompute.tables.companion_layout import (
+    CHANGED_AT,
+    CHANGELOG,
+    DELETE,
+    INSERT,
+    OP,
+    SEQUENCE,
+    UPDATE,
+)
+from beam_cdc.transforms.maxcompute.tables.conditions import rows_of, where
+from beam_cdc.transforms.maxcompute.tables.literals import (
+    cast_expression,
+    comparable,
+    instant,
+    text,
+)
 from beam_cdc.transforms.maxcompute.tables.placement import TAG, Placement, SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements, rows_of, text, where
+from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkColumn
 from beam_cdc.transforms.maxcompute.types.names import column_name, quote
 from beam_cdc.transforms.model.events import UpdateChangelog
 from beam_cdc.transforms.model.periods import period_of
 
-_NESTED = ("ARRAY", "MAP", "STRUCT")
 _BINLOG_SEQUENCE_LENGTH = 40
 _ALWAYS_VOLATILE = ("cdc_synced_at",)
-
-
-def instant(time: float) -> str:
-    """Returns a TIMESTAMP literal for seconds since 1970."""
-    return literal(pa.scalar(datetime.fromtimestamp(time, UTC)), "TIMESTAMP")
 
 
 def reconcile(
@@ -93,11 +97,6 @@ def reconcile(
     sql.insert(table, {CHANGELOG.levels[0]: day}, query)
 
 
-def _comparable(column: SinkColumn, table: str = "") -> str:
-    name = table + quote(column.name)
-    return f"TO_JSON({name})" if column.type.startswith(_NESTED) else name
-
-
 def _names(columns: Collection[SinkColumn]) -> str:
     return ", ".join(quote(column.name) for column in columns)
 
@@ -119,7 +118,7 @@ def _by_key(
     )
     replayed = f"SELECT * FROM ({numbered}) n WHERE cdc_place = 1 AND {OP} <> {text(DELETE)}"
     update = "".join(
-        f"IF({_comparable(c, 'c.')} <=> {_comparable(c, 'r.')}, NULL, {text(UPDATE)}), "
+        f"IF({comparable(c, 'c')} <=> {comparable(c, 'r')}, NULL, {text(UPDATE)}), "
         for c in compared
         if c not in key
     )
@@ -152,7 +151,7 @@ def _by_count(
         f"SELECT {names}, 'current' AS cdc_kind FROM ({current}) c "
         f"UNION ALL SELECT {names}, {kind} AS cdc_kind FROM {entries}"
     )
-    equal = [_comparable(column) for column in compared]
+    equal = [comparable(column) for column in compared]
     window = f"PARTITION BY {', '.join(equal)}" if equal else ""
     counts = ", ".join(
         f"SUM(IF(cdc_kind = '{kind}', 1, 0)) OVER ({window}) AS cdc_{kind}"

@@ -1,4 +1,4 @@
-"""Sorts a user's rows into the partitions that their fields name, and adds missing ones."""
+"""Sorts a user's rows into the partitions that their fields name."""
 
 from collections.abc import Iterable, Mapping
 from functools import reduce
@@ -7,14 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_cdc.transforms.maxcompute.client.client import Client
 from beam_cdc.transforms.maxcompute.rows.plan import PARTITION, Packed
-from beam_cdc.transforms.maxcompute.tables.partitions import parse_spec
-from beam_cdc.transforms.maxcompute.tables.placement import SinkCatalog
-from beam_cdc.transforms.maxcompute.tables.statements import Statements
-from beam_cdc.transforms.model.names import TableId
-
-_MOST_PER_STATEMENT = 1000
 
 
 def partition_specs(levels: Mapping[str, pa.Array]) -> pa.Array:
@@ -36,11 +29,3 @@ def split_by_partition(batches: Iterable[pa.RecordBatch]) -> dict[str, list[Pack
         for spec, chosen in zip(groups["spec"].to_pylist(), groups["row_list"], strict=True):
             found.setdefault(spec, []).append(Packed.of(rows.take(chosen.values)))
     return found
-
-
-def add_missing(client: Client, table: TableId, specs: Iterable[str]) -> None:
-    """Adds the partitions that the table lacks. It runs no SQL if the table has them all."""
-    missing = [each for each in map(parse_spec, specs) if not client.has_partition(table, each)]
-    for at in range(0, len(missing), _MOST_PER_STATEMENT):
-        some = missing[at : at + _MOST_PER_STATEMENT]
-        Statements(SinkCatalog(client)).add_partitions(table, some)

@@ -12,10 +12,11 @@ from apache_beam.metrics import Metrics
 
 from beam_cdc.transforms.errors import CdcError, TransientError
 from beam_cdc.transforms.maxcompute.client.client import Client, client_for
-from beam_cdc.transforms.maxcompute.rows.partitions import add_missing, split_by_partition
+from beam_cdc.transforms.maxcompute.rows.partitions import split_by_partition
 from beam_cdc.transforms.maxcompute.rows.plan import OP, PARTITION, SEQUENCE, Packed, table_id
 from beam_cdc.transforms.maxcompute.rows.versions import Choice, Versions, newest
 from beam_cdc.transforms.maxcompute.settings import MaxComputeProject
+from beam_cdc.transforms.maxcompute.tables.statements import add_missing_partitions
 from beam_cdc.transforms.maxcompute.tunnel import session as tunnel
 from beam_cdc.transforms.maxcompute.tunnel.encoding import Records, encode
 from beam_cdc.transforms.maxcompute.tunnel.uploader import Flush, Upload
@@ -79,7 +80,7 @@ def _write_partitions(client: Client, table: TableId, partitions: dict[str, list
         batches = partitions[spec]
         return _write(client, table, spec, lambda: (r for batch in batches for r in batch.open()))
 
-    with_retries(lambda: add_missing(client, table, partitions))
+    with_retries(lambda: add_missing_partitions(client, table, partitions))
     with ThreadPoolExecutor(min(_PARTITIONS_AT_ONCE, client.settings.commit_threads)) as pool:
         return sum(pool.map(write, partitions))
 
@@ -98,7 +99,8 @@ def _write(
     def attempt() -> int:
         if unfinished:
             tunnel.abort(client, unfinished[0])
-            add_missing(client, table, [partition] if partition else [])  # It may be dropped.
+            if partition:  # Someone may have dropped it.
+                add_missing_partitions(client, table, [partition])
         unfinished[:] = [session := tunnel.open_session(client, table, partition)]
         count = _upload(client, session, batches())
         tunnel.commit(client, session)

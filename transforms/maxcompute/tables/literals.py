@@ -1,12 +1,21 @@
 """Writes values and conversions as MaxCompute SQL. `Client` runs every statement in UTC."""
 
 import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
 
 import pyarrow as pa
 
 from beam_cdc.transforms.errors import CdcError
 from beam_cdc.transforms.maxcompute.tables.marks import COMMENT_BYTES
-from beam_cdc.transforms.maxcompute.types.mapping import conform, parse, struct_fields
+from beam_cdc.transforms.maxcompute.types.mapping import (
+    SinkColumn,
+    SinkSchema,
+    conform,
+    parse,
+    struct_fields,
+)
+from beam_cdc.transforms.maxcompute.types.names import quote
 from beam_cdc.transforms.maxcompute.types.text import to_text
 
 # A query's plan may take 1 MB. These are the values and the bytes that its IN lists may have.
@@ -33,20 +42,35 @@ def literal(value: pa.Scalar, sink_type: str) -> str:
     if name in _NESTED:
         return _nested(value, sink_type)
     if name in ("FLOAT", "DOUBLE"):
-        text = repr(value.as_py())
-        return f"CAST('{_NON_FINITE.get(text, text)}' AS {name})"
-    text = to_text(array)[0].as_py()
+        printed = repr(value.as_py())
+        return f"CAST('{_NON_FINITE.get(printed, printed)}' AS {name})"
+    printed = to_text(array)[0].as_py()
     if name == "BOOLEAN":
-        return str(text.upper())
+        return str(printed.upper())
     if name == "BINARY":
-        return f"UNHEX('{text}')"
+        return f"UNHEX('{printed}')"
     if name in ("DATE", "TIMESTAMP", "TIMESTAMP_NTZ"):
-        return f"{name} '{text}'"
+        return f"{name} '{printed}'"
     if name == "DATETIME":
-        return f"CAST(TIMESTAMP '{text}' AS DATETIME)"
+        return f"CAST(TIMESTAMP '{printed}' AS DATETIME)"
     if name == "JSON":
-        return f"JSON_PARSE({_string(text)})"
-    return _string(text) if name == "STRING" else f"CAST({_string(text)} AS {sink_type})"
+        return f"JSON_PARSE({_string(printed)})"
+    return _string(printed) if name == "STRING" else f"CAST({_string(printed)} AS {sink_type})"
+
+
+def text(value: str) -> str:
+    """Returns a string literal."""
+    return literal(pa.scalar(value), "STRING")
+
+
+def instant(time: float) -> str:
+    """Returns a TIMESTAMP literal for seconds since 1970."""
+    return literal(pa.scalar(datetime.fromtimestamp(time, UTC)), "TIMESTAMP")
+
+
+def literals_for(schema: SinkSchema, values: Mapping[str, pa.Scalar]) -> dict[str, str]:
+    """Returns the values as SQL literals, for those of the columns that the table has."""
+    return {c.name: literal(values[c.name], c.type) for c in schema.columns if c.name in values}
 
 
 def comment_text(comment: str) -> str:
@@ -91,6 +115,17 @@ def cast_expression(sql: str, from_type: str, to_type: str) -> str:
     return f"CAST({sql} AS {to_type})"
 
 
+def comparable(column: SinkColumn, alias: str = "") -> str:
+    """Returns SQL by which a column can be compared and grouped. Nested values become JSON."""
+    name = f"{alias}.{quote(column.name)}" if alias else quote(column.name)
+    return f"TO_JSON({name})" if is_nested(column.type) else name
+
+
+def is_nested(sink_type: str) -> bool:
+    """Returns whether a type is an ARRAY, a MAP or a STRUCT."""
+    return sink_type.startswith(_NESTED)
+
+
 def has_loose_text(sink_type: str) -> bool:
     """Returns whether `cast_expression` can give other text than that of the source's value.
 
@@ -106,19 +141,19 @@ def _decimal_text(sql: str, precision: int, scale: int) -> str:
     """Returns SQL for text with the leading and trailing zeros that the service may leave out."""
     if precision == scale:
         sql = f"CAST({sql} AS DECIMAL({precision + 1},{scale}))"
-    text = f"CAST({sql} AS STRING)"
+    printed = f"CAST({sql} AS STRING)"
     if not scale:
-        return text
+        return printed
     cases = [
-        f"WHEN {text} LIKE '%.{'_' * n}' THEN '{'0' * (scale - n)}'" for n in range(1, scale + 1)
+        f"WHEN {printed} LIKE '%.{'_' * n}' THEN '{'0' * (scale - n)}'" for n in range(1, scale + 1)
     ]
-    return f"CONCAT({text}, CASE {' '.join(cases)} ELSE '.{'0' * scale}' END)"
+    return f"CONCAT({printed}, CASE {' '.join(cases)} ELSE '.{'0' * scale}' END)"
 
 
-def _string(text: str) -> str:
-    if _NEEDS_HEX.search(text):
-        return f"CAST(UNHEX('{text.encode().hex()}') AS STRING)"
-    return f"'{text.translate(_ESCAPES)}'"
+def _string(value: str) -> str:
+    if _NEEDS_HEX.search(value):
+        return f"CAST(UNHEX('{value.encode().hex()}') AS STRING)"
+    return f"'{value.translate(_ESCAPES)}'"
 
 
 def _nested(value: pa.Scalar, sink_type: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from beam_cdc.transforms.maxcompute.client.client import Client
+from beam_cdc.transforms.maxcompute.tables.conditions import both
 from beam_cdc.transforms.maxcompute.tables.literals import literal
 from beam_cdc.transforms.maxcompute.types.mapping import SinkColumn
 from beam_cdc.transforms.maxcompute.types.names import quote
@@ -33,11 +34,6 @@ def partition_ranges(client: Client, levels: Sequence[SinkColumn], *tables: Tabl
     starts = ["", *(_compared(levels, bound, ">", ">=") for bound in bounds)]
     ends = [*(_compared(levels, bound, "<", "<") for bound in bounds), ""]
     return [both(start, end) for start, end in zip(starts, ends, strict=True)]
-
-
-def both(one: str, other: str) -> str:
-    """Returns the AND of two conditions, either of which may be empty."""
-    return f"({one}) AND ({other})" if one and other else one or other
 
 
 def _compared(levels: Sequence[SinkColumn], bound: Sequence[object], early: str, last: str) -> str:

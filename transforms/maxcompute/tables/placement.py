@@ -38,6 +38,11 @@ class Placement(NamedTuple):
         """The staging table, in which a resnapshot gathers before it replaces the rows."""
         return self.beside("stage", repr(self.source))
 
+    @property
+    def successor(self) -> TableId:
+        """The table that a rebuild fills, and then renames to the sink table's name."""
+        return self.beside("next")
+
     def beside(self, kind: str, seed: str = "") -> TableId:
         """Returns the name of a work table in the same schema, such as a backup."""
         digest = hashlib.sha256(f"{self.table.name} {seed}".encode()).hexdigest()[:8]

@@ -1,36 +1,44 @@
-"""The SQL that makes, changes and fills MaxCompute tables."""
+"""Runs the statements that make, change and fill MaxCompute tables."""
 
 import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import pyarrow as pa
 
 from beam_cdc.transforms.errors import TransientError
 from beam_cdc.transforms.evolution.background import StatementLog
-from beam_cdc.transforms.maxcompute.client.client import Refused
+from beam_cdc.transforms.maxcompute.client.client import Client, Refused
 from beam_cdc.transforms.maxcompute.client.download import query, result_of
 from beam_cdc.transforms.maxcompute.client.endpoint import pauses
+from beam_cdc.transforms.maxcompute.tables import ddl
 from beam_cdc.transforms.maxcompute.tables.buckets import bucket_count
-from beam_cdc.transforms.maxcompute.tables.literals import cast_expression, comment_literal, literal
+from beam_cdc.transforms.maxcompute.tables.conditions import both, in_partitions, where
+from beam_cdc.transforms.maxcompute.tables.literals import (
+    cast_expression,
+    comment_literal,
+    literals_for,
+)
 from beam_cdc.transforms.maxcompute.tables.marks import Mark, Writer
-from beam_cdc.transforms.maxcompute.tables.options import lifecycle_of
-from beam_cdc.transforms.maxcompute.tables.partition_ranges import both, partition_ranges
+from beam_cdc.transforms.maxcompute.tables.partition_ranges import partition_ranges
+from beam_cdc.transforms.maxcompute.tables.partitions import parse_spec
 from beam_cdc.transforms.maxcompute.tables.placement import (
     TAG,
     Placement,
     SinkCatalog,
     is_work_table,
 )
-from beam_cdc.transforms.maxcompute.types.mapping import SinkColumn, SinkSchema, holds
+from beam_cdc.transforms.maxcompute.types.mapping import SinkColumn, SinkSchema
 from beam_cdc.transforms.maxcompute.types.names import quote
 from beam_cdc.transforms.model.names import TableId
 
 _log = logging.getLogger(__name__)
+MOST_ADDED_PARTITIONS = 1000
+"""How many partitions one statement adds."""
 _METADATA_TIMEOUT = 300
 _COMMENT_TIMEOUT = 30
 _MOST_PARTITIONS = 500  # One of MaxCompute's workers may write 512 dynamic partitions.
@@ -38,34 +46,6 @@ _creating_schemas: defaultdict[str, threading.Lock] = defaultdict(threading.Lock
 
 _Shows = Callable[[SinkSchema | None], bool]
 """Tells whether the result of a table's lookup shows a change."""
-
-
-def text(value: str) -> str:
-    """Returns a string literal."""
-    return literal(pa.scalar(value), "STRING")
-
-
-def literals_for(schema: SinkSchema, values: Mapping[str, pa.Scalar]) -> dict[str, str]:
-    """Returns the values as SQL literals, for those of the columns that the table has."""
-    return {c.name: literal(values[c.name], c.type) for c in schema.columns if c.name in values}
-
-
-def rows_of(*placements: Placement) -> str:
-    """Returns a condition for the rows of placements in one table. It is empty if those are all."""
-    tags = [text(placement.tag) for placement in placements if placement.tag is not None]
-    if len(tags) > 1:
-        return f"{quote(TAG)} IN ({', '.join(tags)})"
-    return f"{quote(TAG)} = {tags[0]}" if tags else ""
-
-
-def rows_not_of(sources: Iterable[TableId]) -> str:
-    """Returns a condition for the rows of a merged table that none of these sources has."""
-    return f"{quote(TAG)} NOT IN ({', '.join(text(str(source)) for source in sources)})"
-
-
-def where(condition: str) -> str:
-    """Returns a WHERE clause, or nothing if there is no condition."""
-    return f" WHERE {condition}" if condition else ""
 
 
 class Statements:
@@ -113,26 +93,8 @@ class Statements:
 
     def creation(self, table: TableId, schema: SinkSchema, size: int | None = None) -> str:
         """Returns the statement that `create` runs."""
-        comments = dict(schema.column_comments)
-        parts = [_column(column, comments) for column in schema.columns]
-        properties = dict(schema.options)
-        lifecycle = lifecycle_of(properties)
-        properties.pop("lifecycle", None)
-        comment = properties.pop("comment", schema.comment)
-        if schema.key:
-            parts.append(f"PRIMARY KEY ({', '.join(map(quote, schema.key))})")
-            buckets = str(bucket_count(self._client.settings.buckets, schema, size))
-            properties = {"write.bucket.num": buckets, **properties, "transactional": "true"}
-        sql = f"CREATE TABLE IF NOT EXISTS {self.name(table)} ({', '.join(parts)})"
-        if comment := Mark(comment, self._writers).comment:
-            sql += f" COMMENT {comment_literal(comment)}"
-        if schema.partition:
-            levels = (_column(column, comments) for column in schema.partition)
-            sql += f" PARTITIONED BY ({', '.join(levels)})"
-        if properties:
-            listed = ", ".join(f"{text(name)}={text(value)}" for name, value in properties.items())
-            sql += f" TBLPROPERTIES ({listed})"
-        return sql + (f" LIFECYCLE {lifecycle}" if lifecycle else "")
+        buckets = bucket_count(self._client.settings.buckets, schema, size)
+        return ddl.create_table(self.name(table), schema, buckets, self._writers)
 
     def has_created(self, table: TableId) -> bool:
         """Whether `create` has made a table, and it has got no rows since."""
@@ -195,6 +157,17 @@ class Statements:
     def rename_column(self, table: TableId, old: str, new: str) -> None:
         self.alter(table, f"CHANGE COLUMN {quote(old)} RENAME TO {quote(new)}")
 
+    def rename_columns(self, table: TableId, renames: Mapping[str, str]) -> bool:
+        """Gives columns their new names, in order. Returns False if MaxCompute refuses one."""
+        try:
+            for old, new in renames.items():
+                self.rename_column(table, old, new)
+        except Refused as error:
+            if error.is_denied:
+                raise
+            return False
+        return True
+
     def allow_null(self, table: TableId, column: str) -> None:
         self.alter(table, f"CHANGE COLUMN {quote(column)} NULL")
 
@@ -202,7 +175,7 @@ class Statements:
         """Alters a table in place. Returns False if MaxCompute refuses, or would change values."""
         live = self._catalog.schema(table)
         assert live is not None
-        clauses = self.alterations(live, wanted)
+        clauses = ddl.alterations(live, wanted)
         try:
             for clause in clauses or ():
                 self.alter(table, clause)
@@ -214,32 +187,30 @@ class Statements:
             return has_comments and self.reshape(table, replace(wanted, column_comments=()))
         return clauses is not None
 
-    def alterations(self, live: SinkSchema, wanted: SinkSchema) -> list[str] | None:
-        """Returns the ALTER TABLE clauses for `reshape`, or None if the table must be rebuilt."""
-        have = {column.name: column for column in live.columns}
-        pairs = [(have[new.name], new) for new in wanted.columns if new.name in have]
-        retyped = [(old, new) for old, new in pairs if old.type != new.type]
-        if (set(live.key), live.partition) != (set(wanted.key), wanted.partition) or any(
-            old.name in live.key
-            or new.type in ("STRING", "BINARY")
-            or not holds(new.type, old.type)
-            for old, new in retyped
-        ):
-            return None
-        comments = dict(wanted.column_comments)
-        clauses = [
-            f"CHANGE COLUMN {quote(c.name)} {_column(c._replace(nullable=True), comments)}"
-            for _, c in retyped
-        ] + [
-            f"CHANGE COLUMN {quote(old.name)} NULL"
-            for old, new in pairs
-            if new.nullable and not old.nullable
-        ]
-        if added := [_column(c, comments) for c in wanted.columns if c.name not in have]:
-            clauses.append(f"ADD COLUMNS ({', '.join(added)})")
-        if dropped := have.keys() - {column.name for column in wanted.columns}:
-            clauses.append(f"DROP COLUMNS {', '.join(map(quote, sorted(dropped)))}")
-        return clauses
+    @contextmanager
+    def rebuilding(
+        self, placement: Placement, wanted: SinkSchema, size: int | None
+    ) -> Iterator[TableId]:
+        """Yields an empty table for the block to fill, which then replaces the placement's table.
+
+        Grants on the old table are lost. After a crash, call `finish_rebuild` before anything else.
+        """
+        table, successor = placement.table, placement.successor
+        if self._catalog.schema(successor):
+            # An earlier try may have dropped the table, although a lookup still shows it. This
+            # query then fails, and the rows in the successor are kept.
+            self.has_rows(table)
+        self.drop(successor)
+        self.create(successor, wanted, size)
+        yield successor
+        self.drop(table)
+        self.rename(successor, table)
+
+    def finish_rebuild(self, placement: Placement) -> None:
+        """Completes a rebuild that a crash cut off after the old table was dropped."""
+        table, successor = placement.table, placement.successor
+        if self._catalog.schema(table) is None and self._catalog.schema(successor):
+            self.rename(successor, table)
 
     def back_up(
         self,
@@ -373,7 +344,7 @@ class Statements:
         else:
             kept.sort(key=lambda partition: tuple(partition.values()))
             for start in range(0, len(kept), _MOST_PARTITIONS):
-                some = _in_partitions(schema, kept[start : start + _MOST_PARTITIONS])
+                some = in_partitions(schema, kept[start : start + _MOST_PARTITIONS])
                 self._execute(f"{insert} SELECT * FROM ({rows}) t WHERE {some}")
         self.drop_partitions(table, emptied)
 
@@ -391,15 +362,20 @@ class Statements:
         """
         self._empty.discard(table)
         verb = "OVERWRITE" if overwrite else "INTO"
-        self._execute(f"INSERT {verb} TABLE {self.name(table)} {_partition(partition)} {rows}")
+        self._execute(
+            f"INSERT {verb} TABLE {self.name(table)} {ddl.partition_clause(partition)} {rows}"
+        )
 
     def add_partitions(self, table: TableId, partitions: list[dict[str, str]]) -> None:
-        listed = " ".join(map(_partition, partitions))
-        self._execute(f"ALTER TABLE {self.name(table)} ADD IF NOT EXISTS {listed}")
+        for start in range(0, len(partitions), MOST_ADDED_PARTITIONS):
+            some = partitions[start : start + MOST_ADDED_PARTITIONS]
+            listed = " ".join(map(ddl.partition_clause, some))
+            self._execute(f"ALTER TABLE {self.name(table)} ADD IF NOT EXISTS {listed}")
 
     def drop_partitions(self, table: TableId, partitions: list[dict[str, str]]) -> None:
         for start in range(0, len(partitions), _MOST_PARTITIONS):
-            listed = ", ".join(map(_partition, partitions[start : start + _MOST_PARTITIONS]))
+            some = partitions[start : start + _MOST_PARTITIONS]
+            listed = ", ".join(map(ddl.partition_clause, some))
             self._execute(f"ALTER TABLE {self.name(table)} DROP IF EXISTS {listed}")
 
     def _partitions(self, table: TableId, rows: str, *sources: TableId) -> list[dict[str, str]]:
@@ -436,36 +412,19 @@ class Statements:
         self._await_lookup(table, shows)
 
     def _await_lookup(self, table: TableId, shows: _Shows, timeout: float = 0) -> None:
-        for pause in pauses(0.05, 2, timeout or _METADATA_TIMEOUT):
+        timeout = timeout or _METADATA_TIMEOUT
+        for pause in pauses(0.05, 2, timeout):
             if shows(self._catalog.schema(table)):
                 return
             time.sleep(pause)
             self._catalog.forget(table)
         raise TransientError(
             f"MaxCompute has changed {self.name(table)}, but its description of the table has not "
-            f"followed in {_METADATA_TIMEOUT} s."
+            f"followed in {timeout} s."
         )
 
 
-def _column(column: SinkColumn, comments: Mapping[str, str]) -> str:
-    sql = f"{quote(column.name)} {column.type}{'' if column.nullable else ' NOT NULL'}"
-    comment = comments.get(column.name)
-    return f"{sql} COMMENT {comment_literal(comment)}" if comment else sql
-
-
-def _in_partitions(schema: SinkSchema, partitions: list[dict[str, str]]) -> str:
-    """Returns a condition for some partitions, by which MaxCompute can also skip the others."""
-    conditions = []
-    for level in schema.partition:
-        values = {literal(pa.scalar(partition[level.name]), level.type) for partition in partitions}
-        conditions.append(f"{quote(level.name)} IN ({', '.join(sorted(values))})")
-    if len(conditions) > 1:
-        path = ", '/', ".join(f"CAST({quote(level.name)} AS STRING)" for level in schema.partition)
-        paths = (text("/".join(map(str, partition.values()))) for partition in partitions)
-        conditions.append(f"CONCAT({path}) IN ({', '.join(paths)})")
-    return " AND ".join(conditions)
-
-
-def _partition(values: Mapping[str, str | None]) -> str:
-    levels = (quote(k) + ("" if v is None else f"={text(str(v))}") for k, v in values.items())
-    return f"PARTITION ({', '.join(levels)})"
+def add_missing_partitions(client: Client, table: TableId, specs: Iterable[str]) -> None:
+    """Adds the partitions that the table lacks. It runs no SQL if the table has them all."""
+    missing = [each for each in map(parse_spec, specs) if not client.has_partition(table, each)]
+    Statements(SinkCatalog(client)).add_partitions(table, missing)
