@@ -196,15 +196,25 @@ class Statements:
         Grants on the old table are lost. After a crash, call `finish_rebuild` before anything else.
         """
         table, successor = placement.table, placement.successor
-        if self._catalog.schema(successor):
+        self._discard_successor(placement)
+        self.create(successor, wanted, size)
+        try:
+            yield successor
+            self.drop(table)
+        except Refused:
+            # If the successor stayed and someone dropped the table, `finish_rebuild` would put it
+            # in the table's place, and the job would not notice that rows are missing.
+            with suppress(Refused):
+                self._discard_successor(placement)
+            raise
+        self.rename(successor, table)
+
+    def _discard_successor(self, placement: Placement) -> None:
+        if self._catalog.schema(placement.successor):
             # An earlier try may have dropped the table, although a lookup still shows it. This
             # query then fails, and the rows in the successor are kept.
-            self.has_rows(table)
-        self.drop(successor)
-        self.create(successor, wanted, size)
-        yield successor
-        self.drop(table)
-        self.rename(successor, table)
+            self.has_rows(placement.table)
+            self.drop(placement.successor)
 
     def finish_rebuild(self, placement: Placement) -> None:
         """Completes a rebuild that a crash cut off after the old table was dropped."""
