@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from beam_cdc.transforms.evolution.policy import EvolutionPolicy
+from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG, Layout
 from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
 from beam_cdc.transforms.maxcompute.tables.literals import text
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog
@@ -10,9 +11,9 @@ from beam_cdc.transforms.maxcompute.tables.statements import Statements
 from beam_cdc.transforms.maxcompute.types.mapping import SinkSchema
 from beam_cdc.transforms.maxcompute.types.names import column_name
 from beam_cdc.transforms.model.events import CreateTable, Event, FinishResnapshot
-from beam_cdc.transforms.model.names import TableId
+from beam_cdc.transforms.model.periods import LEVELS
 
-_COMPANIONS = ("_changelog", "_daily", "_hourly")
+_COMPANIONS = (CHANGELOG, *map(Layout.of, LEVELS))
 
 
 def columns_among(catalog: SinkCatalog, placement: Placement, names: Iterable[str]) -> list[str]:
@@ -51,7 +52,7 @@ def notice(
     rows_stay = is_found or (is_first and policy.existing_rows == "keep")
     places = [f"the rows that {table.name} had already"] if rows_stay else []
     places.append(f"any earlier backups {table.name[:100]}__cdc_backup_*")
-    companions = (TableId(table.database, table.name + suffix) for suffix in _COMPANIONS)
+    companions = (layout.table(table) for layout in _COMPANIONS)
     places += (
         f"the partitions of {each.name} so far" for each in companions if catalog.schema(each)
     )
