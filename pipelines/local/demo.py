@@ -55,7 +55,7 @@ def run_demo() -> None:
         path = _job_file(Path(folder), mysql, emulator)
         job, state = load_job(str(path)), JobState(str(Path(folder, "state")))
         say(f"\n$ cat {path.name}\n{path.read_text()}")
-        with _running(path, state) as process:
+        with _running(path) as process:
             _await_commit(connection, state, process)
             for table in ("orders", "shipments", "products"):
                 _show(job, path, state, table)
@@ -91,7 +91,7 @@ def _job_file(folder: Path, mysql: LocalMySQL, emulator: Emulator) -> Path:
 
 
 @contextmanager
-def _running(path: Path, state: JobState) -> Iterator["subprocess.Popen[bytes]"]:
+def _running(path: Path) -> Iterator["subprocess.Popen[bytes]"]:
     arguments = [
         "run",
         path.name,

@@ -16,6 +16,7 @@ from beam_cdc.transforms.maxcompute.cdc.idle_events import busy_parts
 from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
 from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership, writer_of
 from beam_cdc.transforms.maxcompute.cdc.sessions import end_leftover_sessions
+from beam_cdc.transforms.maxcompute.cdc.sink_table import SinkTable
 from beam_cdc.transforms.maxcompute.cdc.sizes import TableSizes
 from beam_cdc.transforms.maxcompute.cdc.table_options import apply_options
 from beam_cdc.transforms.maxcompute.client.client import Refused, client_for
@@ -136,7 +137,8 @@ class _Operation:
                 continue
             bill.turn_to(event)
             try:
-                replies += EventApplier(catalog, sql, fills, owners, self.scope, event).apply()
+                sink = SinkTable(catalog, sql, owners, self.scope, event)
+                replies += EventApplier(sink, fills, event).apply()
                 replies += _merge_replies(catalog, event)
             except _TABLE_ERRORS as error:
                 replies.append(Reply(event.table.id, "park", str(error)))
