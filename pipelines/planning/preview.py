@@ -15,9 +15,9 @@ from beam_cdc.pipelines.planning.table_mapping import shown
 from beam_cdc.pipelines.planning.table_settings import settings_lines
 from beam_cdc.transforms.errors import CdcError
 from beam_cdc.transforms.history_plan import HistoryPlan
-from beam_cdc.transforms.maxcompute.cdc.flink_takeover import FlinkTable
-from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
 from beam_cdc.transforms.maxcompute.client.client import client_for
+from beam_cdc.transforms.maxcompute.operations.flink_takeover import FlinkTable
+from beam_cdc.transforms.maxcompute.operations.ownership import Ownership
 from beam_cdc.transforms.maxcompute.tables import decisions
 from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG, Layout
 from beam_cdc.transforms.maxcompute.tables.conditions import rows_of

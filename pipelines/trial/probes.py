@@ -12,14 +12,14 @@ import pyarrow as pa
 from beam_cdc.pipelines.trial.scratch import WRITER, Scratch, expect
 from beam_cdc.pipelines.trial.values import SAMPLES, try_type
 from beam_cdc.transforms.errors import CdcError
-from beam_cdc.transforms.maxcompute.cdc.billing import compaction_of
-from beam_cdc.transforms.maxcompute.cdc.kept_rows import select_kept_rows
-from beam_cdc.transforms.maxcompute.cdc.lookup import find_rows
-from beam_cdc.transforms.maxcompute.cdc.reconciliation import reconcile
 from beam_cdc.transforms.maxcompute.client.client import Refused
 from beam_cdc.transforms.maxcompute.client.download import query
 from beam_cdc.transforms.maxcompute.client.endpoint import pauses
 from beam_cdc.transforms.maxcompute.client.metering import Meter, metered
+from beam_cdc.transforms.maxcompute.history.reconciliation import reconcile
+from beam_cdc.transforms.maxcompute.operations.billing import compaction_of
+from beam_cdc.transforms.maxcompute.operations.kept_rows import select_kept_rows
+from beam_cdc.transforms.maxcompute.operations.lookup import find_rows
 from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG, companion_schema
 from beam_cdc.transforms.maxcompute.tables.ddl import alterations
 from beam_cdc.transforms.maxcompute.tables.marks import Mark

@@ -3,9 +3,9 @@
 import pytest
 
 from beam_cdc.transforms.errors import TransientError
-from beam_cdc.transforms.maxcompute.cdc.billing import Bill
 from beam_cdc.transforms.maxcompute.client.client import Client
 from beam_cdc.transforms.maxcompute.client.metering import current_meter
+from beam_cdc.transforms.maxcompute.operations.billing import Bill
 from beam_cdc.transforms.maxcompute.settings import MaxComputeProject
 from beam_cdc.transforms.model.events import FinishResnapshot
 

@@ -7,9 +7,9 @@ import pytest
 
 from beam_cdc.pipelines.local.emulator import Emulator, pruning
 from beam_cdc.transforms.errors import TransientError
-from beam_cdc.transforms.maxcompute.cdc.lookup import find_rows
 from beam_cdc.transforms.maxcompute.client import download
 from beam_cdc.transforms.maxcompute.client.client import Refused
+from beam_cdc.transforms.maxcompute.operations.lookup import find_rows
 from beam_cdc.transforms.maxcompute.tables import partition_ranges
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog
 from beam_cdc.transforms.maxcompute.tables.statements import Statements

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from beam_cdc.transforms.evolution.policy import EvolutionPolicy
-from beam_cdc.transforms.maxcompute.cdc.old_values import notice
+from beam_cdc.transforms.maxcompute.operations.old_values import notice
 from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog
 from beam_cdc.transforms.maxcompute.tables.statements import Statements

@@ -1,1 +1,1 @@
-"""Writes a source's changes, and applies its table events."""
+"""The steps that write a source's changes: they encode, upload and commit, and start operations."""

@@ -7,19 +7,22 @@ from functools import partial
 from beam_cdc.transforms.errors import ConfigError, TableError
 from beam_cdc.transforms.evolution.background import Part, StatementLog
 from beam_cdc.transforms.evolution.policy import EvolutionPolicy
-from beam_cdc.transforms.maxcompute.cdc.applier import EventApplier
-from beam_cdc.transforms.maxcompute.cdc.billing import Bill
-from beam_cdc.transforms.maxcompute.cdc.companion_applier import ONLY_COMPANIONS, CompanionApplier
-from beam_cdc.transforms.maxcompute.cdc.fills import PendingFills
-from beam_cdc.transforms.maxcompute.cdc.flink_takeover import take_over
-from beam_cdc.transforms.maxcompute.cdc.idle_events import busy_parts
-from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
-from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership, writer_of
 from beam_cdc.transforms.maxcompute.cdc.sessions import end_leftover_sessions
-from beam_cdc.transforms.maxcompute.cdc.sink_table import SinkTable
 from beam_cdc.transforms.maxcompute.cdc.sizes import TableSizes
-from beam_cdc.transforms.maxcompute.cdc.table_options import apply_options
 from beam_cdc.transforms.maxcompute.client.client import Refused, client_for
+from beam_cdc.transforms.maxcompute.history.companion_applier import (
+    ONLY_COMPANIONS,
+    CompanionApplier,
+)
+from beam_cdc.transforms.maxcompute.operations.applier import EventApplier
+from beam_cdc.transforms.maxcompute.operations.billing import Bill
+from beam_cdc.transforms.maxcompute.operations.fills import PendingFills
+from beam_cdc.transforms.maxcompute.operations.flink_takeover import take_over
+from beam_cdc.transforms.maxcompute.operations.idle_events import busy_parts
+from beam_cdc.transforms.maxcompute.operations.operation_scope import OperationScope
+from beam_cdc.transforms.maxcompute.operations.ownership import Ownership, writer_of
+from beam_cdc.transforms.maxcompute.operations.sink_table import SinkTable
+from beam_cdc.transforms.maxcompute.operations.table_options import apply_options
 from beam_cdc.transforms.maxcompute.settings import MaxComputeProject
 from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG
 from beam_cdc.transforms.maxcompute.tables.placement import SinkCatalog

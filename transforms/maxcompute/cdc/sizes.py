@@ -15,9 +15,9 @@ from typing import Literal
 
 from beam_cdc.transforms.errors import CdcError, TransientError
 from beam_cdc.transforms.maxcompute.background import BackgroundPool
-from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
 from beam_cdc.transforms.maxcompute.client.client import Client
 from beam_cdc.transforms.maxcompute.client.statuses import TableStatus
+from beam_cdc.transforms.maxcompute.operations.ownership import Ownership
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.state.checkpoint import Checkpoint, JobState
 

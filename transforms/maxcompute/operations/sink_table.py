@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from beam_cdc.transforms.errors import TableError
-from beam_cdc.transforms.maxcompute.cdc import old_values
-from beam_cdc.transforms.maxcompute.cdc.comments import copy_comments
-from beam_cdc.transforms.maxcompute.cdc.masking import masks
-from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
-from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
+from beam_cdc.transforms.maxcompute.operations import old_values
+from beam_cdc.transforms.maxcompute.operations.comments import copy_comments
+from beam_cdc.transforms.maxcompute.operations.masking import masks
+from beam_cdc.transforms.maxcompute.operations.operation_scope import OperationScope
+from beam_cdc.transforms.maxcompute.operations.ownership import Ownership
 from beam_cdc.transforms.maxcompute.tables import decisions
 from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
 from beam_cdc.transforms.maxcompute.tables.desired_schema import (

@@ -4,11 +4,11 @@ import logging
 
 import pyarrow as pa
 
-from beam_cdc.transforms.maxcompute.cdc import old_values
-from beam_cdc.transforms.maxcompute.cdc.fills import PendingFills
-from beam_cdc.transforms.maxcompute.cdc.lookup import find_rows
-from beam_cdc.transforms.maxcompute.cdc.resnapshot import ResnapshotApplier
-from beam_cdc.transforms.maxcompute.cdc.sink_table import AHEAD, MISSING, SinkTable
+from beam_cdc.transforms.maxcompute.operations import old_values
+from beam_cdc.transforms.maxcompute.operations.fills import PendingFills
+from beam_cdc.transforms.maxcompute.operations.lookup import find_rows
+from beam_cdc.transforms.maxcompute.operations.resnapshot import ResnapshotApplier
+from beam_cdc.transforms.maxcompute.operations.sink_table import AHEAD, MISSING, SinkTable
 from beam_cdc.transforms.maxcompute.tables.placement import Placement
 from beam_cdc.transforms.maxcompute.types.names import column_name
 from beam_cdc.transforms.model import events

@@ -6,7 +6,7 @@ and DROP TABLE. It takes one statement, which finds nothing to add when it is re
 
 from collections.abc import Collection
 
-from beam_cdc.transforms.maxcompute.cdc.masking import masks
+from beam_cdc.transforms.maxcompute.operations.masking import masks
 from beam_cdc.transforms.maxcompute.tables.companion_layout import (
     CHANGED_AT,
     CHANGELOG,

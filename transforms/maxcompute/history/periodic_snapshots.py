@@ -14,9 +14,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from beam_cdc.transforms.errors import TableError, TransientError
-from beam_cdc.transforms.maxcompute.cdc.companions import CompanionTables
-from beam_cdc.transforms.maxcompute.cdc.masking import masks
-from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
+from beam_cdc.transforms.maxcompute.history.companions import CompanionTables
+from beam_cdc.transforms.maxcompute.operations.masking import masks
+from beam_cdc.transforms.maxcompute.operations.operation_scope import OperationScope
 from beam_cdc.transforms.maxcompute.tables.companion_layout import AS_OF, Layout
 from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
 from beam_cdc.transforms.maxcompute.tables.literals import cast_expression, instant, text

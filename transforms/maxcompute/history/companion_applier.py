@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from beam_cdc.transforms.errors import ConfigError, TableError
-from beam_cdc.transforms.maxcompute.cdc.companions import CompanionTables
-from beam_cdc.transforms.maxcompute.cdc.fills import PendingFills
-from beam_cdc.transforms.maxcompute.cdc.masking import masks
-from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
-from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
-from beam_cdc.transforms.maxcompute.cdc.periodic_snapshots import PeriodicSnapshots
-from beam_cdc.transforms.maxcompute.cdc.reconciliation import reconcile
-from beam_cdc.transforms.maxcompute.cdc.table_options import set_options
 from beam_cdc.transforms.maxcompute.client.client import Refused
+from beam_cdc.transforms.maxcompute.history.companions import CompanionTables
+from beam_cdc.transforms.maxcompute.history.periodic_snapshots import PeriodicSnapshots
+from beam_cdc.transforms.maxcompute.history.reconciliation import reconcile
+from beam_cdc.transforms.maxcompute.operations.fills import PendingFills
+from beam_cdc.transforms.maxcompute.operations.masking import masks
+from beam_cdc.transforms.maxcompute.operations.operation_scope import OperationScope
+from beam_cdc.transforms.maxcompute.operations.ownership import Ownership
+from beam_cdc.transforms.maxcompute.operations.table_options import set_options
 from beam_cdc.transforms.maxcompute.tables.companion_layout import CHANGELOG, Layout
 from beam_cdc.transforms.maxcompute.tables.conditions import rows_of
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from beam_cdc.transforms.errors import TransientError
 from beam_cdc.transforms.evolution.background import StatementLog
-from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
-from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
 from beam_cdc.transforms.maxcompute.client.client import Client, Refused
 from beam_cdc.transforms.maxcompute.client.metering import Meter, metered, switch_meter
 from beam_cdc.transforms.maxcompute.client.statuses import TableStatus
+from beam_cdc.transforms.maxcompute.operations.operation_scope import OperationScope
+from beam_cdc.transforms.maxcompute.operations.ownership import Ownership
 from beam_cdc.transforms.maxcompute.tables.placement import SinkCatalog
 from beam_cdc.transforms.model import events
 from beam_cdc.transforms.model.costs import Cost, Work, size_text

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterable
 
 from beam_cdc.transforms.errors import ConfigError
-from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
 from beam_cdc.transforms.maxcompute.client.client import Refused
+from beam_cdc.transforms.maxcompute.operations.operation_scope import OperationScope
 from beam_cdc.transforms.maxcompute.tables.options import merged_options, option_changes
 from beam_cdc.transforms.maxcompute.tables.placement import SinkCatalog
 from beam_cdc.transforms.maxcompute.tables.statements import Statements

@@ -10,8 +10,8 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
-from beam_cdc.transforms.maxcompute.cdc.ownership import Ownership
+from beam_cdc.transforms.maxcompute.operations.operation_scope import OperationScope
+from beam_cdc.transforms.maxcompute.operations.ownership import Ownership
 from beam_cdc.transforms.maxcompute.tables.companion_layout import Layout, companion_schema
 from beam_cdc.transforms.maxcompute.tables.literals import cast_expression, text
 from beam_cdc.transforms.maxcompute.tables.placement import TAG, Placement, SinkCatalog

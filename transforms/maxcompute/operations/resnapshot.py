@@ -2,9 +2,9 @@
 
 import logging
 
-from beam_cdc.transforms.maxcompute.cdc import old_values
-from beam_cdc.transforms.maxcompute.cdc.kept_rows import select_kept_rows
-from beam_cdc.transforms.maxcompute.cdc.sink_table import AHEAD, MISSING, SinkTable
+from beam_cdc.transforms.maxcompute.operations import old_values
+from beam_cdc.transforms.maxcompute.operations.kept_rows import select_kept_rows
+from beam_cdc.transforms.maxcompute.operations.sink_table import AHEAD, MISSING, SinkTable
 from beam_cdc.transforms.maxcompute.tables import decisions
 from beam_cdc.transforms.maxcompute.tables.conditions import rows_not_of, rows_of
 from beam_cdc.transforms.maxcompute.tables.desired_schema import (

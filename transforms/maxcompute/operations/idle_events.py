@@ -6,10 +6,10 @@ would make its own requests, and its table would wait for it.
 
 from collections.abc import Sequence
 
-from beam_cdc.transforms.maxcompute.cdc.operation_scope import OperationScope
-from beam_cdc.transforms.maxcompute.cdc.ownership import is_in_order
 from beam_cdc.transforms.maxcompute.client.client import Client
 from beam_cdc.transforms.maxcompute.client.statuses import TableStatus
+from beam_cdc.transforms.maxcompute.operations.operation_scope import OperationScope
+from beam_cdc.transforms.maxcompute.operations.ownership import is_in_order
 from beam_cdc.transforms.model.events import CheckTable, CreateTable, Event
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.state.checkpoint import Checkpoint, JobState

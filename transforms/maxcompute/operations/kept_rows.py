@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from beam_cdc.transforms.maxcompute.cdc import old_values
 from beam_cdc.transforms.maxcompute.client.download import query
+from beam_cdc.transforms.maxcompute.operations import old_values
 from beam_cdc.transforms.maxcompute.tables.conditions import rows_of, where
 from beam_cdc.transforms.maxcompute.tables.literals import comparable, has_loose_text, is_nested
 from beam_cdc.transforms.maxcompute.tables.placement import Placement, SinkCatalog

@@ -1,0 +1,1 @@
+"""Keeps the sink tables' companions: their changelogs and their periodic snapshots."""
