@@ -5,7 +5,8 @@ import math
 from beam_cdc.transforms.maxcompute.settings import DEFAULT_BUCKETS, Buckets
 from beam_cdc.transforms.maxcompute.types.mapping import SinkSchema
 
-_BUCKET_BYTES = 500 << 20  # This is what Alibaba advises for `write.bucket.num`.
+# Buckets that are too small make many small files, and too few limit how many workers can write.
+_BUCKET_BYTES = 500 << 20
 _GROWTH = 2  # MaxCompute compresses the rows, which leaves still more room.
 _MOST_BUCKETS = 4096
 
