@@ -55,6 +55,8 @@ ROWS = {
         "client",
         "tunnel",
         "tables",
+        "operations",
+        "history",
         "cdc rows",
         "sink",
     ],
