@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 CODE := setup.py pipelines transforms templates tests
-KERNELS := $(wildcard $(foreach kind,py pxd,*/*/kernels/*.$(kind)))
+KERNELS := $(wildcard $(foreach kind,py pxd pyx,*/*/kernels/*.$(kind)))
 SERVERS := 'mysql 5.7.*' 'mysql-server 8.0.*' 'mysql-server 8.4.*' 'mysql-server 9.*'
 # The Debian releases whose MariaDB is tested: 10.11 and 11.8.
 MARIADBS := $(if $(shell command -v apt-get),bookworm trixie,$(shell command -v mariadbd))

@@ -9,6 +9,8 @@ from setuptools.command.build_ext import build_ext
 
 FOLDERS = ("transforms", "pipelines", "templates")
 LINKS = Path("build/typing")
+# A compiler would ignore `@cython.inline` on most functions, as their error paths make them long.
+ALWAYS_INLINE = "inline __attribute__((always_inline))"
 
 
 def link_folders() -> None:
@@ -39,16 +41,21 @@ class BuildKernels(build_ext):
 
 
 def kernels() -> list[Extension]:
-    """Without debug information, which takes long to write, unless CFLAGS decides."""
+    """Returns a module for each kernel, or one for a whole folder whose `.pyx` file includes them.
+
+    They have no debug information, which takes long to write, unless CFLAGS decides.
+    """
     flags = [] if "CFLAGS" in os.environ else ["-g0"]
-    paths = sorted(path for folder in FOLDERS for path in Path(folder).glob("*/kernels/[!_]*.py"))
+    packages = sorted(path for folder in FOLDERS for path in Path(folder).glob("*/kernels"))
     return [
         Extension(
             ".".join(("beam_cdc", *path.with_suffix("").parts)),
             [str(path)],
+            define_macros=[("CYTHON_INLINE", ALWAYS_INLINE)],
             extra_compile_args=flags,
         )
-        for path in paths
+        for package in packages
+        for path in sorted(package.glob("*.pyx")) or sorted(package.glob("[!_]*.py"))
     ]
 
 

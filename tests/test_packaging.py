@@ -68,8 +68,10 @@ def test_the_wheel_has_every_kernel_and_template_and_no_other_top_level_name(whe
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"beam_cdc"}
-    kernels = [path for folder in FOLDERS for path in (ROOT / folder).glob("*/kernels/[!_]*.py")]
-    assert sum(name.endswith(".so") for name in names) == len(kernels)
+    compiled = {name.partition(".")[0] for name in names if name.endswith(".so")}
+    for package in (path for folder in FOLDERS for path in (ROOT / folder).glob("*/kernels")):
+        for source in list(package.glob("*.pyx")) or package.glob("[!_]*.py"):
+            assert f"beam_cdc/{source.relative_to(ROOT).with_suffix('')}" in compiled
     templates = {
         f"beam_cdc/{path.relative_to(ROOT)}"
         for path in (ROOT / "templates").rglob("*")

@@ -20,13 +20,8 @@ from beam_cdc.transforms.mysql.client.errors import explain
 from beam_cdc.transforms.mysql.model.definition import Definition
 from beam_cdc.transforms.mysql.schema.arrow_types import table_schema
 from beam_cdc.transforms.mysql.schema.unreadable_keys import require_readable_keys
-from beam_cdc.transforms.mysql.snapshot.ranges import (
-    KeyRange,
-    cut,
-    key_literals,
-    range_clause,
-    values_clause,
-)
+from beam_cdc.transforms.mysql.snapshot.literals import key_literals, values_clause
+from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, cut, range_clause
 from beam_cdc.transforms.mysql.snapshot.reader import Selected, select_rows
 from beam_cdc.transforms.mysql.state.context import SLICE_BYTES
 from beam_cdc.transforms.mysql.tasks.snapshot import QUERY_BYTES, uniform

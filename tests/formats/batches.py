@@ -5,7 +5,7 @@ import pyarrow as pa
 from beam_cdc.transforms.model.changes import Changes, Op, TableSchema
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.model.slices import SequenceId, Slice
-from beam_cdc.transforms.mysql.kernels.images import COMMITTED
+from beam_cdc.transforms.mysql.kernels.decoding import COMMITTED
 from beam_cdc.transforms.mysql.model.column_formats import ORIGIN
 
 ORDERS = TableId("shop", "orders")

@@ -115,7 +115,7 @@ def test_the_staged_wheel_installs_and_has_the_kernels(tmp_path):
     target = ["--no-deps", "--no-compile", f"--target={tmp_path / 'site'}"]
     subprocess.run([*pip, *target, *setup.extra_packages], check=True)
     subprocess.run([*pip, "--dry-run", "--requirement", setup.requirements_file], check=True)
-    script = "from beam_cdc.transforms.mysql.kernels import events; print(events.__file__)"
+    script = "from beam_cdc.transforms.mysql.kernels import decoding; print(decoding.__file__)"
     places = os.pathsep.join([str(tmp_path / "site"), *(p for p in sys.path if "-packages" in p)])
     found = subprocess.check_output(
         [sys.executable, "-S", "-c", script], cwd=tmp_path, env={"PYTHONPATH": places}, text=True

@@ -5,7 +5,7 @@ from itertools import product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beam_cdc.transforms.mysql.kernels.text import decode
+from beam_cdc.transforms.mysql.kernels.decoding import decode
 from beam_cdc.transforms.mysql.model.column_formats import Conversion
 from tests.mysql.decoding import images
 

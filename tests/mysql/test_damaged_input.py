@@ -12,7 +12,7 @@ from beam_cdc.transforms.mysql.binlog.table_map import Mismatch, fit_map
 from beam_cdc.transforms.mysql.binlog.transactions import TransactionParser
 from beam_cdc.transforms.mysql.client.connection import connect
 from beam_cdc.transforms.mysql.client.dialect import dialect_of
-from beam_cdc.transforms.mysql.kernels.images import TableImages
+from beam_cdc.transforms.mysql.kernels.decoding import TableImages
 from beam_cdc.transforms.mysql.schema.arrow_types import column_formats, table_schema
 from beam_cdc.transforms.mysql.snapshot import reader as results
 from tests.mysql.decoding import DEFAULTS

@@ -11,15 +11,9 @@ from beam_cdc.transforms.errors import CdcError
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.mysql.client.connection import query, quote_table
 from beam_cdc.transforms.mysql.model.definition import Column, Definition
-from beam_cdc.transforms.mysql.snapshot.ranges import (
-    Estimate,
-    KeyRange,
-    cut,
-    estimates,
-    key_literals,
-    range_clause,
-    rows_in,
-)
+from beam_cdc.transforms.mysql.snapshot.estimates import Estimate, estimates
+from beam_cdc.transforms.mysql.snapshot.literals import key_literals
+from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, cut, range_clause, rows_in
 from tests.mysql.key_types import KINDS, keyed_table, plan
 
 COMPOSITES = [random.Random(seed).sample(sorted(KINDS), 2 + seed % 2) for seed in range(30)]

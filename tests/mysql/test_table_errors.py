@@ -8,7 +8,8 @@ from beam_cdc.transforms.errors import TableError
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.mysql.client.connection import connect
 from beam_cdc.transforms.mysql.schema.catalog import read_definition
-from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, cut, estimates
+from beam_cdc.transforms.mysql.snapshot.estimates import estimates
+from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, cut
 from beam_cdc.transforms.mysql.snapshot.reader import select_rows
 from tests.mysql.decoding import DEFAULTS
 

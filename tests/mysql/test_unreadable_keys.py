@@ -11,7 +11,8 @@ from beam_cdc.transforms.mysql.schema.unreadable_keys import (
     reject_unreadable_keys,
     require_readable_keys,
 )
-from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, key_literals, range_clause
+from beam_cdc.transforms.mysql.snapshot.literals import key_literals
+from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, range_clause
 from tests.mysql.decoding import images, values
 
 OPTIONS = ValueOptions(tinyint1_as_boolean=True)

@@ -8,8 +8,8 @@ import pytest
 from beam_cdc.transforms.errors import CdcError
 from beam_cdc.transforms.mysql import ddl
 from beam_cdc.transforms.mysql.client.connection import connect, query
-from beam_cdc.transforms.mysql.snapshot.literals import values_clause
-from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, key_literals, range_clause
+from beam_cdc.transforms.mysql.snapshot.literals import key_literals, values_clause
+from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, range_clause
 from beam_cdc.transforms.mysql.snapshot.reader import select_rows
 from tests.mysql.decoding import DEFAULTS, images, notices, values
 

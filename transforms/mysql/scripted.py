@@ -22,7 +22,7 @@ from beam_cdc.transforms.mysql.config.runs import temporary_state_dir
 from beam_cdc.transforms.mysql.config.settings import ValueOptions
 from beam_cdc.transforms.mysql.ddl.create import read_table
 from beam_cdc.transforms.mysql.ddl.tokens import Cursor, NotUnderstood
-from beam_cdc.transforms.mysql.kernels.images import COMMITTED
+from beam_cdc.transforms.mysql.kernels.decoding import COMMITTED
 from beam_cdc.transforms.mysql.model.column_formats import ORIGIN
 from beam_cdc.transforms.mysql.model.statement import Statement
 from beam_cdc.transforms.mysql.schema.arrow_types import table_schema

@@ -12,10 +12,7 @@ from beam_cdc.transforms.mysql.binlog.stream import Run, stored_runs
 from beam_cdc.transforms.mysql.binlog.table_map import Mismatch, fit_map, mapped_table
 from beam_cdc.transforms.mysql.binlog.transactions import TransactionParser
 from beam_cdc.transforms.mysql.config.settings import ValueOptions
-from beam_cdc.transforms.mysql.kernels.columns import Builder
-from beam_cdc.transforms.mysql.kernels.events import chain
-from beam_cdc.transforms.mysql.kernels.images import TableImages
-from beam_cdc.transforms.mysql.kernels.results import ResultDecoder
+from beam_cdc.transforms.mysql.kernels.decoding import Builder, ResultDecoder, TableImages, chain
 from beam_cdc.transforms.mysql.model.column_formats import Cell
 from beam_cdc.transforms.mysql.model.position import BinlogPosition
 from beam_cdc.transforms.mysql.model.statement import Statement

@@ -28,8 +28,7 @@ from beam_cdc.transforms.mysql.client.connection import connect, mysql_errors, q
 from beam_cdc.transforms.mysql.client.dialect import Lender, dialect_of
 from beam_cdc.transforms.mysql.client.server import lower_case_names
 from beam_cdc.transforms.mysql.config.settings import MySQLServer, ValueOptions
-from beam_cdc.transforms.mysql.kernels.events import EventDecoder
-from beam_cdc.transforms.mysql.kernels.images import TableImages
+from beam_cdc.transforms.mysql.kernels.decoding import EventDecoder, TableImages
 from beam_cdc.transforms.mysql.model.column_formats import Undecodable, UnknownLabel
 from beam_cdc.transforms.mysql.model.definition import Definition
 from beam_cdc.transforms.mysql.model.position import BinlogPosition

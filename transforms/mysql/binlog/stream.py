@@ -13,7 +13,7 @@ from beam_cdc.transforms.mysql.client.connection import Connection, query
 from beam_cdc.transforms.mysql.client.errors import error_code
 from beam_cdc.transforms.mysql.client.packets import PacketStream, request_binlog
 from beam_cdc.transforms.mysql.config.settings import MySQLServer
-from beam_cdc.transforms.mysql.kernels.events import chain
+from beam_cdc.transforms.mysql.kernels.decoding import chain
 from beam_cdc.transforms.mysql.model.column_formats import Undecodable
 from beam_cdc.transforms.temp_files import SpillFile
 

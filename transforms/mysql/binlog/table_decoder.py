@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from beam_cdc.transforms.cores import compute_pool, usable_cores
 from beam_cdc.transforms.model.changes import TableSchema
-from beam_cdc.transforms.mysql.kernels.images import TableImages
+from beam_cdc.transforms.mysql.kernels.decoding import TableImages
 from beam_cdc.transforms.mysql.model.column_formats import Cell, Format
 
 _SHARE_BYTES = 256 << 10

@@ -16,8 +16,7 @@ from beam_cdc.transforms.mysql.binlog.table_map import Mismatch
 from beam_cdc.transforms.mysql.binlog.transaction_buffer import TransactionBuffer
 from beam_cdc.transforms.mysql.client.dialect import Dialect, Lender
 from beam_cdc.transforms.mysql.client.zones import zone_kind
-from beam_cdc.transforms.mysql.kernels.events import EventDecoder
-from beam_cdc.transforms.mysql.kernels.text import decode
+from beam_cdc.transforms.mysql.kernels.decoding import EventDecoder, decode
 from beam_cdc.transforms.mysql.model.column_formats import Conversion, Stop, Undecodable
 from beam_cdc.transforms.mysql.model.position import BinlogPosition
 from beam_cdc.transforms.mysql.model.statement import Statement, ZoneKind

@@ -1,17 +1,19 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Hands built columns to Arrow without a copy, through its C data interface."""
 
 import cython
 import pyarrow as pa
 from cython import Py_ssize_t, address, cast, pointer, sizeof
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import allocate, extend, fail, room
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
     ArrowArray,
     Buffer,
     Column,
     Kind,
     Table,
+    allocate,
+    extend,
+    fail,
+    room,
 )
 from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memset

@@ -1,11 +1,15 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Output buffers that grow, and input cursors that check their bounds."""
 
 import cython
 from cython import Py_ssize_t, address, cast, pointer
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import Buffer, Bytes, Cursor
-from cython.cimports.cpython.buffer import PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import Buffer, Bytes, Cursor
+from cython.cimports.cpython.buffer import (
+    Py_buffer,
+    PyBUF_SIMPLE,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.stdlib import calloc, free, realloc
 from cython.cimports.libc.string import memcpy, memset, strlen
@@ -33,19 +37,29 @@ def allocate(count: Py_ssize_t, size: Py_ssize_t) -> cython.p_void:
 
 @cython.cfunc
 @cython.nogil
+@cython.exceptval(-1, check=False)
+def grow(buffer: pointer[Buffer], size: Py_ssize_t) -> cython.int:
+    capacity: Py_ssize_t = max(buffer.size + size + 64, 2 * buffer.capacity)
+    data: cython.p_void = realloc(buffer.data, capacity)
+    if not data:
+        raise MemoryError
+    buffer.data = cast(cython.p_uchar, data)
+    buffer.capacity = capacity
+    return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
 def room(buffer: pointer[Buffer], size: Py_ssize_t) -> cython.p_uchar:
     """Makes room for `size` more bytes, and returns a pointer to the buffer's end."""
     if buffer.capacity - buffer.size <= size:
-        capacity: Py_ssize_t = max(buffer.size + size + 64, 2 * buffer.capacity)
-        data: cython.p_void = realloc(buffer.data, capacity)
-        if not data:
-            raise MemoryError
-        buffer.data = cast(cython.p_uchar, data)
-        buffer.capacity = capacity
+        grow(buffer, size)
     return buffer.data + buffer.size
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def append(buffer: pointer[Buffer], data: cython.p_const_void, size: Py_ssize_t) -> cython.int:
@@ -90,6 +104,7 @@ def drain(buffer: pointer[Buffer]) -> bytes:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 def take(cursor: pointer[Cursor], size: Py_ssize_t) -> Bytes:
     """Steps over `size` bytes, and returns a pointer to the first. It fails if there are fewer."""
@@ -100,6 +115,7 @@ def take(cursor: pointer[Cursor], size: Py_ssize_t) -> Bytes:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def little(data: Bytes, size: Py_ssize_t) -> uint64_t:
@@ -117,6 +133,7 @@ def little(data: Bytes, size: Py_ssize_t) -> uint64_t:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def signed_little(data: Bytes, size: Py_ssize_t) -> int64_t:
@@ -125,6 +142,7 @@ def signed_little(data: Bytes, size: Py_ssize_t) -> int64_t:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def big(data: Bytes, size: Py_ssize_t) -> uint64_t:
@@ -135,6 +153,7 @@ def big(data: Bytes, size: Py_ssize_t) -> uint64_t:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def take_length(cursor: pointer[Cursor]) -> int64_t:
@@ -149,9 +168,12 @@ def take_length(cursor: pointer[Cursor]) -> int64_t:
     return value if size == 8 else cast(int64_t, little(take(cursor, size), size))
 
 
+@cython.final
 @cython.cclass
 class View:
     """Pins the bytes of a Python object."""
+
+    buffer: Py_buffer
 
     def __cinit__(self, data: object) -> None:
         PyObject_GetBuffer(data, address(self.buffer), PyBUF_SIMPLE)

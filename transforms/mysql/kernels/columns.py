@@ -1,4 +1,3 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Builds Arrow columns, with the conversions that query results and row events have in common."""
 
@@ -7,21 +6,7 @@ from collections.abc import Sequence
 import cython
 import pyarrow as pa
 from cython import Py_ssize_t, address, cast, pointer, sizeof
-from cython.cimports.beam_cdc.transforms.mysql.kernels.arrow import export_table
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
-    allocate,
-    append,
-    clear,
-    extend,
-    fail,
-    little,
-    room,
-    signed_little,
-    write,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.geometry import print_geometry
-from cython.cimports.beam_cdc.transforms.mysql.kernels.printing import print_date, print_time
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
     Buffer,
     Bytes,
     Column,
@@ -30,8 +15,24 @@ from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
     Kind,
     Moment,
     Table,
+    Unscaled,
+    allocate,
+    append,
+    charset_of,
+    clear,
+    export_table,
+    extend,
+    fail,
+    little,
+    print_date,
+    print_geometry,
+    print_time,
+    room,
+    signed_little,
+    transcode,
+    with_digits,
+    write,
 )
-from cython.cimports.beam_cdc.transforms.mysql.kernels.text import charset_of, transcode
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memcpy
@@ -68,15 +69,13 @@ DAYS_BEFORE = cython.declare(
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def put_fixed(column: pointer[Column], low: uint64_t, high: uint64_t) -> cython.int:
     """Appends as many of these 16 bytes as the column is wide."""
-    values: pointer[Buffer] = address(column.values)
-    if values.capacity - values.size < 16:
-        room(values, 16)
-    at: cython.p_uchar = values.data + values.size
-    values.size += column.width
+    at: cython.p_uchar = room(address(column.values), 16)
+    column.values.size += column.width
     column.length += 1
     memcpy(at, address(low), 8)
     memcpy(at + 8, address(high), 8)
@@ -84,6 +83,7 @@ def put_fixed(column: pointer[Column], low: uint64_t, high: uint64_t) -> cython.
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def end_value(column: pointer[Column]) -> cython.int:
@@ -102,6 +102,7 @@ def end_value(column: pointer[Column]) -> cython.int:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def put_null(column: pointer[Column]) -> cython.int:
@@ -122,6 +123,7 @@ def refuse_label(column: pointer[Column]) -> cython.int:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def put_moment(column: pointer[Column], moment: pointer[Moment]) -> cython.int:
@@ -150,6 +152,16 @@ def put_moment(column: pointer[Column], moment: pointer[Moment]) -> cython.int:
 
 
 @cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(-1, check=False)
+def put_unscaled(column: pointer[Column], number: Unscaled, negative: cython.bint) -> cython.int:
+    if negative:
+        return put_fixed(column, 0 - number.low, ~number.high + (number.low == 0))
+    return put_fixed(column, number.low, number.high)
+
+
+@cython.cfunc
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def put_decimal(column: pointer[Column], at: Bytes, end: Bytes) -> cython.int:
@@ -164,27 +176,22 @@ def put_decimal(column: pointer[Column], at: Bytes, end: Bytes) -> cython.int:
         fail(b"a DECIMAL is malformed")
     if whole - (at[0] == ord("0")) > column.size - column.scale:
         fail(b"a DECIMAL has too many digits")
-    low: uint64_t = 0
-    high: uint64_t = 0
+    number: Unscaled = Unscaled(0, 0)
     for i in range(end - at):
         if i != whole:
             digit: uint64_t = at[i] - 48
             if digit > 9:
                 fail(b"a DECIMAL is malformed")
-            if i >= 18:
-                half: uint64_t = cast(cython.uint, low)
-                high = high * 10 + ((low >> 32) * 10 + (half * 10 + digit >> 32) >> 32)
-            low = low * 10 + digit
+            number = with_digits(number, 10, digit)
     if column.width:
-        if negative:
-            return put_fixed(column, 0 - low, ~high + (low == 0))
-        return put_fixed(column, low, high)
+        return put_unscaled(column, number, negative)
     append(address(column.data), at - negative, negative)
     append(address(column.data), at, end - at)
     return end_value(column)
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def put_label(column: pointer[Column], into: pointer[Column], index: uint64_t) -> cython.int:
@@ -236,6 +243,7 @@ def put_string(column: pointer[Column], at: Bytes, size: Py_ssize_t) -> cython.i
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def put_value(column: pointer[Column], at: Bytes, size: Py_ssize_t) -> cython.int:
@@ -320,9 +328,14 @@ def tear_down(columns: pointer[Column], count: cython.int) -> cython.void:
     free(columns)
 
 
+@cython.final
 @cython.cclass
 class Builder:
     """Collects rows of one schema, with a `Format` for each field."""
+
+    table: Table
+    formats: tuple[Format, ...]
+    schema: pa.Schema
 
     def __init__(self, formats: Sequence[Format], schema: pa.Schema) -> None:
         if not formats:

@@ -1,35 +1,30 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Prints MySQL's binary JSON as SELECT does. The format is that of its json_binary.h."""
 
 import cython
 from cython import Py_ssize_t, address, cast, pointer
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
+    Buffer,
+    Bytes,
+    Cursor,
+    JsonStyle,
+    Moment,
     append,
     big,
     fail,
     little,
-    room,
-    signed_little,
-    take,
-    write,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.printing import (
     print_date,
     print_decimal,
     print_digits,
     print_double,
     print_hex,
     print_time,
+    room,
+    signed_little,
+    take,
     unpack_datetime,
     unpack_time,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
-    Buffer,
-    Bytes,
-    Cursor,
-    JsonStyle,
-    Moment,
+    write,
 )
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.string import memcpy, strchr
@@ -133,7 +128,7 @@ def print_opaque(printer: pointer[Printer], stored: pointer[Cursor]) -> cython.i
     value.end = value.at + size
     if code == 246:  # DECIMAL
         digits: Bytes = take(address(value), 2)
-        return print_decimal(out, address(value), digits[0], digits[1])
+        return print_decimal(out, value, digits[0], digits[1])
     write(out, b'"')
     moment = cython.declare(Moment)
     if code == 11:  # TIME

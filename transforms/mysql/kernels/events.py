@@ -1,4 +1,3 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Parses binlog events.
 
@@ -9,30 +8,27 @@ from collections.abc import Sequence
 
 import cython
 from cython import Py_ssize_t, address, cast, pointer, sizeof
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
-    View,
-    append,
-    clear,
-    drain,
-    fail,
-    little,
-    take,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.columns import pack_framings
-from cython.cimports.beam_cdc.transforms.mysql.kernels.gtids import GtidLog, commit_time
-from cython.cimports.beam_cdc.transforms.mysql.kernels.images import (
-    TableImages,
-    defer_rows,
-    put_rows,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.maps import TableMaps
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
     Buffer,
     Bytes,
     Cursor,
+    GtidLog,
     Images,
     Origin,
+    TableImages,
     TableMap,
+    TableMaps,
+    View,
+    append,
+    clear,
+    commit_time,
+    defer_rows,
+    drain,
+    fail,
+    little,
+    pack_framings,
+    put_rows,
+    take,
 )
 from cython.cimports.libc.stdint import int64_t, uint32_t
 from cython.cimports.libc.string import memcmp, memcpy

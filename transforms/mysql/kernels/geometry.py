@@ -1,12 +1,20 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Prints a stored spatial value, an SRID and then WKB, as GeoJSON."""
 
 import cython
 from cython import address, pointer
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import big, fail, little, take, write
-from cython.cimports.beam_cdc.transforms.mysql.kernels.printing import print_digits, print_double
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import Buffer, Bytes, Cursor
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
+    Buffer,
+    Bytes,
+    Cursor,
+    big,
+    fail,
+    little,
+    print_digits,
+    print_double,
+    take,
+    write,
+)
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.string import memcpy
 

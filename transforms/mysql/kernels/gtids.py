@@ -1,20 +1,23 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Reads GTID events, and records committed GTIDs as runs of consecutive numbers."""
 
 import cython
 from cython import Py_ssize_t, address, cast, pointer, sizeof
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
+    Buffer,
+    Bytes,
+    Cursor,
+    GtidRun,
     append,
     clear,
     extend,
     fail,
     little,
+    print_digits,
+    print_uuid,
     take,
     write,
 )
-from cython.cimports.beam_cdc.transforms.mysql.kernels.printing import print_digits, print_uuid
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import Buffer, Bytes, Cursor, GtidRun
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.string import memcmp, memcpy
 
@@ -82,12 +85,18 @@ def commit_time(header: Bytes, body: Cursor) -> int64_t:
     return micros if micros and not micros >> 55 else little(header, 4) * 1000000
 
 
+@cython.final
 @cython.cclass
 class GtidLog:
     """Tracks the current transaction's GTID and the committed ones.
 
     A GTID's text is its `source`, which ends in a separator, followed by its `number`.
     """
+
+    key: Buffer
+    source: Buffer
+    number: uint64_t
+    runs: Buffer
 
     def __dealloc__(self) -> None:
         clear(address(self.key))

@@ -1,4 +1,3 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Decodes the row images of a rows event."""
 
@@ -8,52 +7,52 @@ from collections.abc import Sequence
 import cython
 import pyarrow as pa
 from cython import Py_ssize_t, address, cast, pointer, sizeof
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
-    View,
-    append,
-    big,
-    clear,
-    drain,
-    extend,
-    fail,
-    little,
-    signed_little,
-    take,
-    take_length,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.columns import (
-    Builder,
-    end_value,
-    pack_framings,
-    put_fixed,
-    put_moment,
-    put_null,
-    put_value,
-    table_size,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.documents import print_json
-from cython.cimports.beam_cdc.transforms.mysql.kernels.printing import (
-    print_decimal,
-    print_inet4,
-    print_inet6,
-    print_uuid,
-    unpack_datetime,
-    unpack_time,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
     Buffer,
+    Builder,
     Bytes,
     Column,
     Cursor,
     Deferred,
+    DigitGroups,
     Framing,
     Images,
     Kind,
     Moment,
     Origin,
     TableMap,
+    Unscaled,
+    View,
+    append,
+    big,
+    clear,
+    digit_groups,
+    drain,
+    end_value,
+    extend,
+    fail,
+    little,
+    pack_framings,
+    print_decimal,
+    print_inet4,
+    print_inet6,
+    print_json,
+    print_uuid,
+    put_fixed,
+    put_moment,
+    put_null,
+    put_unscaled,
+    put_value,
+    sanitize_utf8,
+    signed_little,
+    table_size,
+    take,
+    take_group,
+    take_length,
+    unpack_datetime,
+    unpack_time,
+    with_digits,
 )
-from cython.cimports.beam_cdc.transforms.mysql.kernels.text import sanitize_utf8
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.stdlib import llabs
 from cython.cimports.libc.string import memcpy, memset
@@ -91,6 +90,7 @@ def bit(bits: Bytes, index: Py_ssize_t) -> cython.bint:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def micros(fraction: int64_t, size: Py_ssize_t) -> int64_t:
@@ -160,6 +160,7 @@ def put_packed_temporal(column: pointer[Column], value: Cursor) -> cython.int:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def put_temporal(column: pointer[Column], legacy: cython.bint, value: Cursor) -> cython.int:
@@ -219,17 +220,29 @@ def put_address(column: pointer[Column], value: Cursor) -> cython.int:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(-1, check=False)
+def put_stored_decimal(column: pointer[Column], value: Cursor) -> cython.int:
+    if not column.width:
+        print_decimal(address(column.data), value, column.size, column.scale)
+        return end_value(column)
+    groups: DigitGroups = digit_groups(value, column.size, column.scale)
+    number: Unscaled = Unscaled(0, 0)
+    while groups.whole or groups.decimals:
+        digits: uint64_t = take_group(address(groups))
+        number = with_digits(number, groups.power, digits)
+    return put_unscaled(column, number, groups.negative)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(-1, check=False)
 def put_converted(column: pointer[Column], legacy: cython.bint, value: Cursor) -> cython.int:
     """Appends a value of a kind in `CONVERTED`."""
     kind: Kind = column.kind
     if Kind.DATE <= kind <= Kind.TIME:
         return put_temporal(column, legacy, value)
     if kind == Kind.DECIMAL:
-        digits = cython.declare(cython.uchar[1024])  # Too large for any precision to outgrow.
-        text = cython.declare(Buffer)
-        text.data, text.size, text.capacity = digits, 0, 1024
-        print_decimal(address(text), address(value), column.size & 255, column.scale & 255)
-        return put_value(column, text.data, text.size)
+        return put_stored_decimal(column, value)
     if kind == Kind.JSON:
         start: Py_ssize_t = column.data.size
         print_json(address(column.data), value, column.json_style)
@@ -300,7 +313,8 @@ def put_image(
     images: pointer[Images] = mapped.images
     columns: pointer[Column] = images.rows.columns
     wanted: Py_ssize_t = images.rows.count
-    nulls: Bytes = take(body, present.count + 7 >> 3)
+    rest: Cursor = body[0]  # A local copy stays in registers.
+    nulls: Bytes = take(address(rest), present.count + 7 >> 3)
     held: Py_ssize_t = 0
     documents: Py_ssize_t = 0
     value = cython.declare(Cursor)
@@ -317,11 +331,11 @@ def put_image(
             continue
         size: Py_ssize_t = framings[i].size
         if framings[i].prefix:
-            size = little(take(body, framings[i].prefix), framings[i].prefix)
-        if not 0 <= size <= body.end - body.at:
+            size = little(take(address(rest), framings[i].prefix), framings[i].prefix)
+        if not 0 <= size <= rest.end - rest.at:
             fail(b"a row is cut short")
-        value.at = body.at
-        value.end = body.at = body.at + size
+        value.at = rest.at
+        value.end = rest.at = rest.at + size
         if i >= wanted:
             continue
         column: pointer[Column] = columns + i
@@ -333,10 +347,12 @@ def put_image(
             put_converted(column, framings[i].legacy, value)
         else:
             put_value(column, value.at, size)
+    body.at = rest.at
     return 0
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def put_entry(column: pointer[Column], text: pointer[Buffer], same: cython.bint) -> cython.int:
@@ -349,6 +365,7 @@ def put_entry(column: pointer[Column], text: pointer[Buffer], same: cython.bint)
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def end_image(images: pointer[Images], op: cython.uchar, origin: pointer[Origin]) -> cython.int:
@@ -449,9 +466,15 @@ def defer_rows(
     return max(head.size, head.size * images_size(images) // images.fed)
 
 
+@cython.final
 @cython.cclass
 class TableImages:
     """Collects the row images of one table."""
+
+    table = cython.declare(object, visibility="readonly")
+    images: Images
+    rows: Builder
+    origin: Builder
 
     def __init__(self, table: TableSchema, formats: Sequence[Format]) -> None:
         self.table = table

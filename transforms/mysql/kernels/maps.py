@@ -1,21 +1,19 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Remembers table maps, so that Python sees each one once and not once for each statement."""
 
 import cython
 from cython import Py_ssize_t, address, cast, pointer, sizeof
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
+    Buffer,
+    Bytes,
+    Cursor,
+    TableMap,
+    TableNumber,
     allocate,
     append,
     clear,
     little,
     take,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
-    Bytes,
-    Cursor,
-    TableMap,
-    TableNumber,
 )
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.stdlib import free
@@ -24,9 +22,14 @@ from cython.cimports.libc.string import memcmp
 BUCKETS = cython.declare(cython.uint, 1 << 14)
 
 
+@cython.final
 @cython.cclass
 class TableMaps:
     """Keeps table maps by table name, because a busy server keeps giving its tables new numbers."""
+
+    buckets: pointer[pointer[TableMap]]
+    count: Py_ssize_t
+    numbers: Buffer
 
     def __cinit__(self) -> None:
         self.buckets = cast(pointer[pointer[TableMap]], allocate(BUCKETS, sizeof(cython.p_void)))

@@ -1,19 +1,22 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Prints numbers, times and addresses exactly as the server prints them."""
 
 import cython
 from cython import address, cast, pointer
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
+    Buffer,
+    Bytes,
+    Cursor,
+    DigitGroups,
+    Moment,
     append,
     big,
+    digit_groups,
     extend,
-    fail,
     room,
-    take,
+    take_group,
     write,
 )
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import Buffer, Bytes, Cursor, Moment
 from cython.cimports.libc.math import fabs, floor, fma, frexp, isfinite, ldexp, log10, rint, signbit
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.stdio import snprintf
@@ -177,56 +180,25 @@ def print_double(out: pointer[Buffer], value: cython.double, point_zero: cython.
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(-1, check=False)
-def take_digits(
-    stored: pointer[Cursor], digits: cython.int, first: Bytes, negative: cython.bint
-) -> int64_t:
-    """Reads one group of digits of a stored DECIMAL.
-
-    A DECIMAL is stored with its first bit flipped, and a negative one with all bits flipped too.
-    """
-    size: cython.int = 4 if digits == 9 else (digits + 1) // 2
-    at: Bytes = take(stored, size)
-    value: uint64_t = big(at, size)
-    top: uint64_t = cast(uint64_t, 1) << 8 * size
-    if at == first:
-        value ^= top >> 1
-    if negative:
-        value ^= top - 1
-    if value >= cast(uint64_t, POWERS[digits]):
-        fail(b"a DECIMAL is malformed")
-    return value
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(-1, check=False)
 def print_decimal(
-    out: pointer[Buffer], stored: pointer[Cursor], precision: cython.int, scale: cython.int
+    out: pointer[Buffer], stored: Cursor, precision: cython.int, scale: cython.int
 ) -> cython.int:
-    """Reads a DECIMAL as tables store it: groups of nine digits, outwards from the point."""
-    first: Bytes = stored.at
-    if first == stored.end or scale > precision:
-        fail(b"a DECIMAL is malformed")
-    negative: cython.bint = first[0] < 0x80
-    if negative:
+    """Prints a DECIMAL that is stored as in a table."""
+    groups: DigitGroups = digit_groups(stored, precision, scale)
+    if groups.negative:
         write(out, b"-")
     start: cython.Py_ssize_t = out.size
-    left: cython.int = precision - scale
-    digits: cython.int
-    while left > 0:
-        digits = (left - 1) % 9 + 1
-        left -= digits
-        value: int64_t = take_digits(stored, digits, first, negative)
+    while groups.whole:
+        value: int64_t = take_group(address(groups))
         if value or out.size > start:
             print_digits(out, value, 9 if out.size > start else 1)
     if out.size == start:
         write(out, b"0")
     if scale:
         append(out, b".", 1)
-    while scale > 0:
-        digits = min(scale, 9)
-        scale -= digits
-        print_digits(out, take_digits(stored, digits, first, negative), digits)
+    while groups.decimals:
+        count: cython.int = min(groups.decimals, 9)
+        print_digits(out, take_group(address(groups)), count)
     return 0
 
 
@@ -259,6 +231,7 @@ def print_time(out: pointer[Buffer], moment: pointer[Moment], scale: cython.int)
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def unpack_time(moment: pointer[Moment], packed: int64_t) -> cython.void:
@@ -272,6 +245,7 @@ def unpack_time(moment: pointer[Moment], packed: int64_t) -> cython.void:
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def unpack_datetime(moment: pointer[Moment], packed: int64_t) -> cython.void:

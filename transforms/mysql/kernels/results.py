@@ -1,4 +1,3 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Decodes the rows of a prepared statement's result."""
 
@@ -6,24 +5,9 @@ from collections.abc import Sequence
 
 import cython
 from cython import Py_ssize_t, address, cast, pointer, sizeof
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
-    View,
-    clear,
-    fail,
-    little,
-    take,
-    take_length,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.columns import (
-    Builder,
-    pack_framings,
-    put_moment,
-    put_null,
-    put_value,
-    table_size,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
     Buffer,
+    Builder,
     Bytes,
     Column,
     Cursor,
@@ -31,6 +15,17 @@ from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
     Kind,
     Moment,
     Table,
+    View,
+    clear,
+    fail,
+    little,
+    pack_framings,
+    put_moment,
+    put_null,
+    put_value,
+    table_size,
+    take,
+    take_length,
 )
 from cython.cimports.libc.string import memset
 
@@ -38,9 +33,10 @@ from beam_cdc.transforms.mysql.model.column_formats import Cell
 
 
 @cython.cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
-def put_temporal(column: pointer[Column], at: Bytes, size: Py_ssize_t) -> cython.int:
+def put_sent_temporal(column: pointer[Column], at: Bytes, size: Py_ssize_t) -> cython.int:
     """Appends a date or a time, from which the protocol leaves out trailing parts that are zero."""
     moment = cython.declare(Moment)
     memset(address(moment), 0, sizeof(Moment))
@@ -74,7 +70,7 @@ def put_row(table: pointer[Table], framings: pointer[Framing], row: Cursor) -> c
         if not 0 <= size <= row.end - row.at:
             fail(b"a row is cut short")
         if Kind.DATE <= column.kind <= Kind.TIME:
-            put_temporal(column, row.at, size)
+            put_sent_temporal(column, row.at, size)
         else:
             put_value(column, row.at, size)
         row.at += size

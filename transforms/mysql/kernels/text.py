@@ -1,10 +1,14 @@
-# cython: cdivision=True, infer_types=True, auto_pickle=False
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Converts text of any character set to valid UTF-8. As in MySQL, an invalid code becomes `?`."""
 
 import cython
 from cython import Py_ssize_t, address, cast, pointer
-from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
+from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
+    Buffer,
+    Bytes,
+    Charset,
+    Cursor,
+    Encoding,
     View,
     append,
     big,
@@ -12,13 +16,6 @@ from cython.cimports.beam_cdc.transforms.mysql.kernels.buffers import (
     drain,
     little,
     room,
-)
-from cython.cimports.beam_cdc.transforms.mysql.kernels.structs import (
-    Buffer,
-    Bytes,
-    Charset,
-    Cursor,
-    Encoding,
 )
 from cython.cimports.libc.stdint import uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy, memmove

@@ -9,7 +9,7 @@ from beam_cdc.transforms.mysql.binlog.table_map import mapped_table
 from beam_cdc.transforms.mysql.ddl import effects as ddl
 from beam_cdc.transforms.mysql.ddl import interpret
 from beam_cdc.transforms.mysql.ddl.scope import IDLE, NEW_UNIQUE_KEY
-from beam_cdc.transforms.mysql.kernels.events import EventDecoder
+from beam_cdc.transforms.mysql.kernels.decoding import EventDecoder
 from beam_cdc.transforms.mysql.model.position import BinlogPosition
 from beam_cdc.transforms.mysql.model.statement import Statement
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory

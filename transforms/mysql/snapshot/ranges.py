@@ -9,7 +9,6 @@ from beam_cdc.transforms.mysql.client.connection import Connection, query, quote
 from beam_cdc.transforms.mysql.client.errors import table_errors
 from beam_cdc.transforms.mysql.model.definition import Column, Definition
 from beam_cdc.transforms.mysql.model.spool import SpoolCursor
-from beam_cdc.transforms.mysql.snapshot.estimates import Estimate, estimates
 from beam_cdc.transforms.mysql.snapshot.literals import (
     INTEGERS,
     NUMBERED,
@@ -18,21 +17,7 @@ from beam_cdc.transforms.mysql.snapshot.literals import (
     key_columns,
     key_literals,
     operand,
-    values_clause,
 )
-
-__all__ = [
-    "Estimate",
-    "Key",
-    "KeyRange",
-    "cut",
-    "estimates",
-    "key_literals",
-    "range_clause",
-    "rows_in",
-    "values_clause",
-    "whole_range",
-]
 
 # Up to this many rows, stepping over them is as quick as estimating, and exact.
 _FEW_ROWS = 2000

@@ -17,8 +17,7 @@ from beam_cdc.transforms.mysql.client.errors import table_errors
 from beam_cdc.transforms.mysql.client.packets import PacketStream
 from beam_cdc.transforms.mysql.client.zones import in_utc, needs_server_zone
 from beam_cdc.transforms.mysql.config.settings import ValueOptions
-from beam_cdc.transforms.mysql.kernels.columns import Builder
-from beam_cdc.transforms.mysql.kernels.results import ResultDecoder
+from beam_cdc.transforms.mysql.kernels.decoding import Builder, ResultDecoder
 from beam_cdc.transforms.mysql.model.column_formats import Cell, Format, Undecodable, UnknownLabel
 from beam_cdc.transforms.mysql.model.column_types import storage_of
 from beam_cdc.transforms.mysql.model.definition import Column, Definition

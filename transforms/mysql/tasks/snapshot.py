@@ -23,12 +23,8 @@ from beam_cdc.transforms.mysql.model.position import BinlogPosition
 from beam_cdc.transforms.mysql.model.spool import Coverage, SpoolCursor
 from beam_cdc.transforms.mysql.schema.catalog import read_definition
 from beam_cdc.transforms.mysql.schema.unreadable_keys import reject_unreadable_keys
-from beam_cdc.transforms.mysql.snapshot.ranges import (
-    KeyRange,
-    key_literals,
-    range_clause,
-    whole_range,
-)
+from beam_cdc.transforms.mysql.snapshot.literals import key_literals
+from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, range_clause, whole_range
 from beam_cdc.transforms.mysql.snapshot.reader import DefinitionChanged, Selected, select_rows
 from beam_cdc.transforms.mysql.state.context import SLICE_BYTES, TICK_SECONDS, ReaderContext, Step
 from beam_cdc.transforms.mysql.state.end_marker import ReaderEnd, Undo, return_ranges
@@ -220,7 +216,7 @@ class SnapshotTask:
             task = replace(task, ranges=(following, *task.ranges))
         elif self.progress.has_binlog:
             task = replace(task, read_at={**task.read_at, table: coverage.position})
-        gaps = Reply(table, "later", "the log holds only part of its rows, and not their keys")
+        gaps = Reply(table, "later", "the binlog holds only part of its rows, and not their keys")
         yield Step(task, replies=(gaps,) if coverage.has_gaps else ())
 
     def _read_exactly(

@@ -14,7 +14,8 @@ from beam_cdc.transforms.mysql.config.source_config import SourceConfig
 from beam_cdc.transforms.mysql.model.spool import SpoolCursor
 from beam_cdc.transforms.mysql.schema.foreign_keys import ForeignKeyGraph
 from beam_cdc.transforms.mysql.schema.history import SchemaHistory
-from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, cut, estimates, rows_in
+from beam_cdc.transforms.mysql.snapshot.estimates import estimates
+from beam_cdc.transforms.mysql.snapshot.ranges import KeyRange, cut, rows_in
 from beam_cdc.transforms.mysql.snapshot.reader import DefinitionChanged
 from beam_cdc.transforms.mysql.state.context import SLICE_BYTES, ReaderContext
 from beam_cdc.transforms.mysql.state.hiding import Hiding

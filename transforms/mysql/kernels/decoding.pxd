@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 ctypedef const unsigned char* Bytes
 
@@ -17,6 +17,17 @@ cdef struct Cursor:
 cdef struct Moment:
     bint negative
     int64_t year, month, day, hour, minute, second, micro
+
+# A DECIMAL's digits as one number of 128 bits, without its sign.
+cdef struct Unscaled:
+    uint64_t low, high
+
+# What is left of a stored DECIMAL.
+cdef struct DigitGroups:
+    Cursor rest
+    int whole, decimals  # The digits before and after the point.
+    bint negative
+    uint64_t power  # It is 0 until a group has been taken.
 
 cdef enum Encoding:
     UTF8, UCS2, UTF16, UTF16LE, UTF32, TABLE
