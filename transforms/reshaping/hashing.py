@@ -11,7 +11,7 @@ from importlib import import_module
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_cdc.transforms.cores import compute_pool, usable_cores
+from beam_cdc.transforms.cores import in_shares
 from beam_cdc.transforms.model.source_types import SourceType
 
 _log = logging.getLogger(__name__)
@@ -72,11 +72,9 @@ def _fraction_digits(field: pa.Field) -> int:
 
 
 def _hash_in_shares(hash_all: Hasher, cells: pa.Array) -> pa.Array:
-    step = max(-(-len(cells) // usable_cores()), _SMALLEST_SHARE)
-    if len(cells) <= step:
+    if (most := len(cells) // _SMALLEST_SHARE) < 2:
         return hash_all(cells)
-    shares = [cells.slice(start, step) for start in range(0, len(cells), step)]
-    return pa.concat_arrays(list(compute_pool().map(hash_all, shares)))
+    return pa.concat_arrays(in_shares(lambda *span: hash_all(cells.slice(*span)), len(cells), most))
 
 
 def _hash_one_by_one(key: bytes, cells: pa.Array) -> pa.Array:

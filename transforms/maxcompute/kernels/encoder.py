@@ -2,6 +2,9 @@
 # mypy: disable-error-code="untyped-decorator, no-any-return, valid-type, attr-defined"
 """Encodes Arrow batches as tunnel records, and hashes each record's key to find its bucket."""
 
+from collections.abc import Callable
+from typing import Any
+
 import cython
 import pyarrow as pa
 from cython.cimports.beam_cdc.transforms.maxcompute.kernels.buffers import (
@@ -36,6 +39,8 @@ from cython.cimports.beam_cdc.transforms.maxcompute.kernels.structs import (
     Buffer,
     Node,
 )
+from cython.cimports.cpython.buffer import PyBUF_READ
+from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
 from cython.cimports.cpython.pycapsule import PyCapsule_GetPointer
 from cython.cimports.libc.stdint import int8_t, int16_t, int32_t, int64_t, uint32_t, uint64_t
 from cython.cimports.libc.stdlib import free
@@ -427,6 +432,13 @@ def give_back(space: Workspace) -> cython.void:
         _idle.append(space)
 
 
+@cython.cfunc
+def stored(buffer: cython.pointer[Buffer], store: object) -> object:
+    data: cython.p_char = cython.cast(cython.p_char, buffer.data)
+    with PyMemoryView_FromMemory(data, buffer.size, PyBUF_READ) as view:
+        return store(view)  # type: ignore[operator]
+
+
 @cython.final
 @cython.cclass
 class Encoder:
@@ -470,8 +482,14 @@ class Encoder:
         if buckets < 1:
             raise ValueError("a table has at least one bucket")
 
-    def encode(self, rows: pa.RecordBatch, ops: pa.Array) -> list[tuple[int, bytes, bytes]]:
-        """Returns the records and their checksums for each bucket with rows. Raises `BadCell`."""
+    def encode(
+        self, rows: pa.RecordBatch, ops: pa.Array, store: Callable[[memoryview], Any] = bytes
+    ) -> list[tuple[int, Any, bytes]]:
+        """Returns the records and their checksums for each bucket with rows. Raises `BadCell`.
+
+        Args:
+          store: Copies or compresses a bucket's records, whose view is valid only for that call.
+        """
         if self.layout is None or not rows.schema.equals(self.schema):
             raise TypeError("the rows have another schema")
         if ops.type != pa.int8() or ops.null_count or len(ops) != len(rows):
@@ -493,7 +511,7 @@ class Encoder:
                 bind(nodes, index, batch.children[self.sources[index]], batch.offset)
             self.write_all(nodes, first_op, batch.length, buffers)
             return [
-                (index, contents(buffers + 2 * index), contents(buffers + 2 * index + 1))
+                (index, stored(buffers + 2 * index, store), contents(buffers + 2 * index + 1))
                 for index in range(self.buckets)
                 if buffers[2 * index].size
             ]

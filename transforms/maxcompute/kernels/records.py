@@ -7,6 +7,8 @@ field numbers and values in their fixed-width forms. Those are staged in a buffe
 one pass. Values are copied in the machine's byte order, which must be little-endian.
 """
 
+import ctypes
+
 import cython
 import pyarrow as pa
 from cython.cimports.beam_cdc.transforms.maxcompute.kernels.buffers import allocate, load32
@@ -21,10 +23,12 @@ from cython.cimports.beam_cdc.transforms.maxcompute.kernels.structs import (
     REAL,
     STRUCT,
     TIMESTAMP,
+    Crc32c,
     Node,
 )
-from cython.cimports.libc.stdint import int64_t, uint32_t
+from cython.cimports.libc.stdint import int64_t, uint32_t, uintptr_t
 from cython.cimports.libc.stdlib import free
+from isal import isal_zlib
 
 TABLES = cython.declare(uint32_t[4096])  # 16 tables of 256, to sum 16 bytes a step.
 
@@ -43,6 +47,12 @@ def fill_tables() -> cython.void:
 
 fill_tables()
 
+# ISA-L has the processor's instructions for this sum. Its Python package offers only CRC-32, but
+# most builds export the C function.
+_exported = getattr(ctypes.CDLL(isal_zlib.__file__), "crc32_iscsi", 0)
+_address = ctypes.cast(_exported, ctypes.c_void_p).value or 0
+ISAL_CRC32C = cython.declare(Crc32c, cython.cast(Crc32c, cython.cast(uintptr_t, _address)))
+
 
 @cython.cfunc
 @cython.inline
@@ -59,6 +69,8 @@ def crc_word(word: uint32_t, table: cython.int) -> uint32_t:
 @cython.exceptval(check=False)
 def crc32c(at: cython.p_uchar, size: int64_t, before: uint32_t) -> uint32_t:
     crc: uint32_t = ~before
+    if ISAL_CRC32C != cython.NULL and 32 <= size <= 0x7FFFFFFF:
+        return ~ISAL_CRC32C(at, size, crc)
     while size >= 16:
         ahead: uint32_t = crc_word(load32(at + 4), 8) ^ crc_word(load32(at + 8), 4)
         crc = ahead ^ crc_word(load32(at + 12), 0) ^ crc_word(load32(at) ^ crc, 12)

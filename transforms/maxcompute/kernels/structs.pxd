@@ -39,3 +39,6 @@ cdef enum:
     END_OF_RECORD = 33553408
     RECORD_COUNT = 33554430
     CHECKSUM = 33554431
+
+# ISA-L's CRC-32C, which takes and returns the bare register.
+ctypedef unsigned int (*Crc32c)(unsigned char* data, int size, unsigned int crc) noexcept nogil

@@ -32,7 +32,7 @@ class Segment:
         return self.size
 
 
-def deflate(data: bytes) -> Segment:
+def deflate(data: bytes | memoryview) -> Segment:
     """Returns the data as a segment."""
     compressor = isal_zlib.compressobj(level=1, wbits=-15)
     deflated = compressor.compress(data) + compressor.flush(isal_zlib.Z_SYNC_FLUSH)

@@ -1,6 +1,7 @@
 """Encodes changes as the records of an upload, by bucket."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
@@ -45,10 +46,16 @@ class Records(NamedTuple):
         return len(self.data if isinstance(self.data, bytes) else self.data.deflated)
 
 
-def encode(changes: Changes, session: "TunnelSession") -> dict[int, Records]:
+Store = Callable[[memoryview], bytes | Segment]
+
+
+def encode(changes: Changes, session: "TunnelSession", store: Store = bytes) -> dict[int, Records]:
     """Returns the records of each bucket that has any, in the order of the rows.
 
     A table without a key has the one bucket 0, and takes no deletes.
+
+    Args:
+      store: Copies or compresses a bucket's records, whose view is valid only for that call.
 
     Raises:
       UnwritableRow: A value cannot be stored.
@@ -59,7 +66,7 @@ def encode(changes: Changes, session: "TunnelSession") -> dict[int, Records]:
     plan = _plans.get((changes.table.id, session.table))
     if plan is None or not plan.serves(changes, session):
         plan = _plans[changes.table.id, session.table] = _Plan(changes, session)
-    return plan.encode(changes)
+    return plan.encode(changes, store)
 
 
 class _Plan:
@@ -108,7 +115,7 @@ class _Plan:
             == (session.shape, session.hasher, session.buckets)
         )
 
-    def encode(self, changes: Changes) -> dict[int, Records]:
+    def encode(self, changes: Changes, store: Store) -> dict[int, Records]:
         if self._lacking:
             self._check_lacking(changes)
         rows = changes.rows
@@ -127,7 +134,7 @@ class _Plan:
             encoder = Encoder(rows.schema, self._columns, width, session.buckets, legacy)
             self._encoder = encoder
         try:
-            encoded = encoder.encode(rows, changes.ops)
+            encoded = encoder.encode(rows, changes.ops, store)
         except BadCell as error:
             raise self._refuse(changes, *error.args) from None
         return {bucket: Records(data, checksums) for bucket, data, checksums in encoded}

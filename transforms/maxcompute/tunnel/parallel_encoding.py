@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from beam_cdc.transforms.cores import compute_pool, usable_cores
+from beam_cdc.transforms.cores import in_shares
 from beam_cdc.transforms.maxcompute.settings import Compression
-from beam_cdc.transforms.maxcompute.tunnel.compression import deflate
+from beam_cdc.transforms.maxcompute.tunnel.compression import Segment, deflate
 from beam_cdc.transforms.maxcompute.tunnel.encoding import Records, encode
 from beam_cdc.transforms.maxcompute.tunnel.session import TunnelSession
 from beam_cdc.transforms.model.changes import Changes
@@ -19,17 +19,16 @@ def encode_in_parallel(
 ) -> list[dict[int, Records]]:
     """Returns what `encode` does for each of some consecutive shares of the rows."""
     least = max(_SMALLEST_SHARE, session.buckets * _SMALLEST_SEGMENT)
-    shares = changes.rows.get_total_buffer_size() // least
-    if not (shares and changes.rows.num_rows):
-        return [encode(changes, session)]
-    step = -(-changes.rows.num_rows // min(shares, usable_cores()))
+    store = _deflated_unless_small if compression == "zlib" else bytes
 
-    def encode_share(start: int) -> dict[int, Records]:
-        rows, ops = changes.rows.slice(start, step), changes.ops.slice(start, step)
-        buckets = encode(replace(changes, rows=rows, ops=ops), session)
-        for bucket, (data, checksums) in buckets.items():
-            if compression == "zlib" and isinstance(data, bytes) and len(data) >= _SMALLEST_SEGMENT:
-                buckets[bucket] = Records(deflate(data), checksums)
-        return buckets
+    def encode_share(start: int, length: int) -> dict[int, Records]:
+        rows, ops = changes.rows.slice(start, length), changes.ops.slice(start, length)
+        return encode(replace(changes, rows=rows, ops=ops), session, store)
 
-    return list(compute_pool().map(encode_share, range(0, changes.rows.num_rows, step)))
+    if shares := changes.rows.get_total_buffer_size() // least:
+        return in_shares(encode_share, changes.rows.num_rows, shares)
+    return [encode(changes, session)]
+
+
+def _deflated_unless_small(records: memoryview) -> bytes | Segment:
+    return deflate(records) if len(records) >= _SMALLEST_SEGMENT else bytes(records)
