@@ -39,7 +39,6 @@ __all__ = ["BinlogChunk", "BinlogReader", "LoggedRows", "Mismatch", "Notice", "U
 
 _NEVER = 2**62
 _LARGEST_CHUNK = 1 << 29
-_FEW_TABLES = 32
 _RESYNC = "Run `beam-cdc resync JOB.yaml --all` to read the tables again."
 _TABLE_CURE = (
     "This happens when a table is altered with `sql_log_bin = 0`, and ends once the job has read "
@@ -118,7 +117,6 @@ class BinlogReader:
         self._hidden: dict[TableId, int] = {}
         self._tables: dict[TableId, _Table] = {}
         self._deadline = 0.0
-        self._spread = False
         self._is_file_empty = False
         with mysql_errors(server), ExitStack() as stack:
             connection = stack.enter_context(self._lend())
@@ -172,8 +170,7 @@ class BinlogReader:
         """Reads until it has about `max_bytes` of rows or a notice, or `timeout` seconds are over.
 
         It also stops at the first boundary at or after `stop_at`, and before a transaction that was
-        committed between the two `stop_times`. While the rows are of many tables it reads twice as
-        much, since each batch has the overhead of 100 rows.
+        committed between the two `stop_times`.
 
         Raises:
           TransientError: The connection is lost or silent.
@@ -182,7 +179,7 @@ class BinlogReader:
           CdcError: The binlog is purged, damaged or not understood.
         """
         decoder = self._walk.decoder
-        decoder.budget = min(max(max_bytes, 1) * (2 if self._spread else 1), _LARGEST_CHUNK)
+        decoder.budget = min(max(max_bytes, 1), _LARGEST_CHUNK)
         decoder.stop_from, decoder.stop_through = (int(t * 1e6) for t in stop_times or (0, 0))
         decoder.is_at_stop_time = False
         self._deadline = time.monotonic() + timeout
@@ -200,7 +197,6 @@ class BinlogReader:
                 if notice or is_full or decoder.is_at_stop_time or not self._time_left():
                     break
             taken = [self._take(images) for images in decoder.take()]
-        self._spread = len(taken) > _FEW_TABLES
         if taken or decoder.timestamp != timestamp:
             self._is_file_empty = False
         elif self._walk.file != file:

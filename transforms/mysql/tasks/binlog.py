@@ -38,6 +38,8 @@ from beam_cdc.transforms.mysql.tasks.sifting import RowSifter
 from beam_cdc.transforms.mysql.tasks.snapshot import with_readable_keys
 from beam_cdc.transforms.mysql.tasks.virtual_columns import VirtualColumns
 
+_CHUNK_BYTES = 2 * SLICE_BYTES
+"""Much of a chunk is old images and positions, and a server has only one reader of the binlog."""
 _LINGER_SECONDS = 0.2
 """How long rows wait for more rows before they are sent."""
 _DDL_LINGER_SECONDS = 1.0
@@ -287,7 +289,7 @@ class _Unit:
             stops = [*self._joins[:1], *filter(None, [self._task.until])]
             stop_at = progress.reading_at if self._is_over() else min(stops, default=None)
             try:
-                return self._binlog.reader.read(SLICE_BYTES, timeout, stop_at, times)
+                return self._binlog.reader.read(_CHUNK_BYTES, timeout, stop_at, times)
             except TableError as error:
                 if error.table is None:
                     raise
