@@ -298,6 +298,22 @@ def test_the_tunnel_must_have_a_trusted_certificate(monkeypatch, tmp_path, name,
     assert len(seen) == right
 
 
+def test_the_certificates_are_read_once_for_all_connections(monkeypatch, tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+    together = threading.Barrier(3, timeout=60)
+    with serving(lambda _: (200, b"%d" % together.wait()), tls) as (url, seen):
+        client = client_of(url, tunnel_endpoint=url)
+        assert client.tunnel
+        (tmp_path / "ca.pem").write_text("no longer a certificate")
+        with ThreadPoolExecutor(3) as pool:
+            replies = pool.map(lambda _: client.send("get", "/", {}).data, range(3))
+            assert sorted(replies) == [b"0", b"1", b"2"]
+    assert len({request.peer for request in seen}) == 3
+
+
 def test_idle_connections_are_kept_alive(emulator):
     client = client_of(emulator.endpoint)
     client.check_access()

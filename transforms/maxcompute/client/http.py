@@ -1,7 +1,9 @@
 """Speaks HTTP to one endpoint, on connections that threads share. It follows no redirect."""
 
+import ssl
 import threading
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -11,6 +13,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import BaseHTTPResponse, Timeout
 from urllib3.connection import HTTPConnection
 from urllib3.exceptions import HTTPError
+from urllib3.util import create_urllib3_context
 
 from beam_cdc.transforms.errors import ConfigError
 from beam_cdc.transforms.keepalive import KEEPALIVE
@@ -36,6 +39,17 @@ class Answered(NamedTuple):
 
     request: str
     id: str
+
+
+def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """Returns a context for all of a pool's connections, which reads its certificates only once.
+
+    urllib3 would read them for each connection, and a commit opens hundreds.
+    """
+    context = create_urllib3_context()
+    context.load_verify_locations = cache(context.load_verify_locations)  # type: ignore[method-assign, assignment]
+    context.load_verify_locations(file, folder, None)
+    return context
 
 
 class Connections:
@@ -68,6 +82,8 @@ class Connections:
             ) from None
         try:
             adapter.cert_verify(pool, endpoint, verify, None)  # type: ignore[no-untyped-call]
+            if pool.scheme == "https":
+                pool.conn_kw["ssl_context"] = _tls_context(pool.ca_certs, pool.ca_cert_dir)
         except OSError:
             raise ConfigError(
                 f"There are no certificates at {verify}. Correct REQUESTS_CA_BUNDLE."
