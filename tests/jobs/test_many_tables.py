@@ -101,7 +101,7 @@ def test_tables_that_are_checked_in_bulk_are_checked_as_well(rig):
     rig.client.execute(f"DROP TABLE {last}")
     rig.run()
     rig.client.execute(f"DROP TABLE {rig.client.sql_name(rig.locate('t100'))}")
-    for round_ in range(3):  # The records are deflated while they wait, and keep their order.
+    for round_ in range(3):  # The records wait in a file, and keep their order.
         rig.sql(*(f"REPLACE INTO {name} VALUES (1, REPEAT('{round_}', 20000))" for name in names))
     assert re.findall(r"Reading \S+\.(\w+) again", rig.run()) == ["t100"]
     rig.assert_equal(tables=names[::10])

@@ -24,7 +24,8 @@ def uploads(tables, buckets, size=1):
 
 
 @pytest.mark.parametrize(
-    ("tables", "size", "at_once"), [(1, 1, 2), (12, 1, 6), (1, 1 << 20, 2), (12, 1 << 20, 2)]
+    ("tables", "size", "at_once"),
+    [(1, 1, 2), (12, 1, 6), (12, 2 << 20, 3), (1, 4 << 20, 2), (12, 4 << 20, 2)],
 )
 def test_small_uploads_of_many_tables_overlap(monkeypatch, tables, size, at_once):
     together, lock = threading.Barrier(at_once, timeout=60), threading.Lock()

@@ -25,8 +25,9 @@ from beam_cdc.transforms.graph.source_link import (
     source_of,
 )
 from beam_cdc.transforms.maxcompute.cdc.evolution import MaxComputeTables
+from beam_cdc.transforms.maxcompute.cdc.pieces import Piece
 from beam_cdc.transforms.maxcompute.cdc.sessions import SessionSink
-from beam_cdc.transforms.maxcompute.cdc.splitter import Piece, SplitByBucket
+from beam_cdc.transforms.maxcompute.cdc.splitter import SplitByBucket
 from beam_cdc.transforms.maxcompute.cdc.writer import WriteBuckets
 from beam_cdc.transforms.maxcompute.client.client import client_for
 from beam_cdc.transforms.maxcompute.rows.plan import RowPlan

@@ -15,7 +15,8 @@ from beam_cdc.pipelines.sync import source_config_of
 from beam_cdc.transforms import EvolveSchema, ReadFromMySQL, WriteToMaxCompute
 from beam_cdc.transforms.commit.committer import commit_units
 from beam_cdc.transforms.maxcompute import sink as writing
-from beam_cdc.transforms.maxcompute.cdc.splitter import Piece, SplitByBucket
+from beam_cdc.transforms.maxcompute.cdc.pieces import Piece
+from beam_cdc.transforms.maxcompute.cdc.splitter import SplitByBucket
 
 
 def weigh(element, kind):

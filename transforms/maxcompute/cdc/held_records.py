@@ -4,40 +4,60 @@ Beam state would send every record to the runner and back, and so does a shuffle
 of one process. Neither makes the records safer, because a unit that loses a worker is done again.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Set
 
+from beam_cdc.transforms.maxcompute.cdc.pieces import Part
+from beam_cdc.transforms.maxcompute.cdc.spill import Spill
 from beam_cdc.transforms.model.slices import SequenceId
 
 
 class HeldRecords:
-    """Takes the place of a writer's bag state, and takes records from the splitters beside it.
+    """Is a writer's `WaitingRecords`, and takes records from the splitters beside it.
 
     Attributes:
-      last: The last piece that reached the writer in this process. The writer's Beam state has its
-        token too, so the two differ once the runner has moved the writer or restored its state.
+      last: The last piece that reached the writer in this process.
       handed: The records of the pieces that are on their way through the runner without them.
     """
 
     def __init__(self) -> None:
         self.last: SequenceId | None = None
-        self.handed: dict[SequenceId, Any] = {}
-        self._values: list[Any] = []
+        self.handed: dict[SequenceId, tuple[Part, ...]] = {}
+        self._parts: dict[str, list[Part]] = defaultdict(list)
+        self._spill = Spill()
 
-    def read(self) -> Iterable[Any]:
-        return self._values
+    def add(self, parts: tuple[Part, ...]) -> None:
+        for part in parts:
+            self._parts[part.session.id].append(part)
 
-    def add(self, value: Any) -> None:
-        self._values.append(value)
+    def take(self, sessions: Set[str]) -> Iterator[list[Part]]:
+        return (self._spill.take(name) + self._parts.pop(name, []) for name in sessions)
+
+    def spill(self, room: int) -> bool:
+        """Moves the records to a file of about `room` bytes at most. Returns whether it could."""
+        if has_spilled := self._spill.write(self._parts, room):
+            self._parts.clear()
+        return has_spilled
 
     def clear(self) -> None:
-        self._values = []
+        self._parts.clear()
+        self._spill.clear()
 
-    def note(self, sequence: SequenceId) -> None:
-        """Notes a piece that has reached the writer, and drops what earlier units have left."""
+    def advance(self, token: str, sequence: SequenceId) -> bool:
+        """Notes a piece that has reached the writer, and drops what earlier units have left.
+
+        Args:
+          token: That of the piece before, by the writer's Beam state.
+
+        Returns:
+          Whether that was the last piece here too. It was not if the runner has moved the writer
+          or restored its state.
+        """
+        agrees = token == (self.last.token if self.last else "")
         self.last = sequence
         for left in [each for each in list(self.handed) if each.unit < sequence.unit]:
             del self.handed[left]
+        return agrees
 
 
 _held: dict[tuple[str, int], HeldRecords] = {}
@@ -48,7 +68,7 @@ def held_records(state_dir: str, writer: int) -> HeldRecords:
     return _held.setdefault((state_dir, writer), HeldRecords())
 
 
-def hand_over(sequence: SequenceId, writer: int, parts: Any) -> bool:
+def hand_over(sequence: SequenceId, writer: int, parts: tuple[Part, ...]) -> bool:
     """Leaves a piece's records with its writer, if that is in this process. Returns whether it is.
 
     A writer that has moved since the last unit misses the records, and has the unit abandoned.

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
@@ -18,6 +17,7 @@ from beam_cdc.transforms.maxcompute.cdc.changelog_rows import changelog_rows
 from beam_cdc.transforms.maxcompute.cdc.held_records import hand_over
 from beam_cdc.transforms.maxcompute.cdc.notes import Address, Failure
 from beam_cdc.transforms.maxcompute.cdc.opener import UnitSessions
+from beam_cdc.transforms.maxcompute.cdc.pieces import Part, Piece
 from beam_cdc.transforms.maxcompute.cdc.session_columns import SessionColumns
 from beam_cdc.transforms.maxcompute.cdc.unwritable import (
     hides_old_images,
@@ -32,40 +32,11 @@ from beam_cdc.transforms.maxcompute.tunnel.encoding import Records, UnwritableRo
 from beam_cdc.transforms.maxcompute.tunnel.parallel_encoding import encode_in_parallel
 from beam_cdc.transforms.maxcompute.tunnel.session import TunnelSession
 from beam_cdc.transforms.model.changes import Changes
-from beam_cdc.transforms.model.coders import PackedCoder
 from beam_cdc.transforms.model.events import Reply
 from beam_cdc.transforms.model.names import TableId
 from beam_cdc.transforms.model.rejections import MOST_REJECTED_ROWS, too_many_rejected
 from beam_cdc.transforms.model.slices import Outcome, SequenceId, Slice
 from beam_cdc.transforms.state.checkpoint import JobState
-
-
-class Part(NamedTuple):
-    """The records for one session, by bucket."""
-
-    session: TunnelSession
-    buckets: dict[int, Records]
-
-
-class Piece(NamedTuple):
-    """A writer's share of a slice. Each writer gets one, even if empty, so that it sees no gap.
-
-    Attributes:
-      is_handed_over: Its parts have gone straight to the writer, which is in the same process.
-    """
-
-    sequence: SequenceId
-    outcome: Outcome
-    parts: tuple[Part, ...] = ()
-    is_handed_over: bool = False
-
-    @property
-    def nbytes(self) -> int:
-        """The approximate size of its records."""
-        return sum(len(some.data) for part in self.parts for some in part.buckets.values())
-
-
-beam.coders.registry.register_coder(Piece, PackedCoder)
 
 
 def _shares(part: Part, writers: int) -> Iterator[tuple[int, Part]]:

@@ -10,12 +10,12 @@ from apache_beam.coders import PickleCoder
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec
 
-from beam_cdc.transforms.commit.ordering import Ack, Bag, Inbox
+from beam_cdc.transforms.commit.ordering import Ack, Inbox
 from beam_cdc.transforms.maxcompute.cdc.flush_claims import claim_flush
-from beam_cdc.transforms.maxcompute.cdc.held_records import held_records
+from beam_cdc.transforms.maxcompute.cdc.held_records import HeldRecords, held_records
 from beam_cdc.transforms.maxcompute.cdc.notes import Failure, Note, UnitNotes
-from beam_cdc.transforms.maxcompute.cdc.packing import packed
-from beam_cdc.transforms.maxcompute.cdc.splitter import Part, Piece
+from beam_cdc.transforms.maxcompute.cdc.pieces import Part, Piece
+from beam_cdc.transforms.maxcompute.cdc.waiting_records import RecordsInState, WaitingRecords
 from beam_cdc.transforms.maxcompute.client.client import client_for
 from beam_cdc.transforms.maxcompute.settings import MaxComputeProject
 from beam_cdc.transforms.maxcompute.tunnel.uploader import Flush, Upload
@@ -25,6 +25,9 @@ from beam_cdc.transforms.state.checkpoint import JobState
 
 _RECORDS = Metrics.counter("beam_cdc", "records_uploaded")
 _UPLOAD_BYTES = Metrics.distribution("beam_cdc", "upload_bytes")
+_WORTH_A_REQUEST = 1 << 20
+"""The bytes of a bucket that take about as long to send as a request takes to be answered."""
+_SPILLED_ALLOWANCES = 16
 _MOVED = "the runner has moved a writer, or restored its state"
 
 
@@ -34,27 +37,59 @@ class Backlog:
 
     Attributes:
       sizes: The bytes that wait for upload, by session id and bucket.
-      held: The bytes that each session's records take in memory, where some are deflated.
-      plain: The part of `held` that is not deflated.
+      held: The bytes that each session's records take in memory. Some are deflated, or spilled.
       uploads: The requests made, by session id. The count numbers a standard table's blocks.
       flushes: How many flushes it has begun.
-      token: That of the last piece, if the records are held in the process.
+      token: That of the last piece.
     """
 
     inbox: Inbox[Piece] = field(default_factory=Inbox)
     sizes: dict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     held: Counter[str] = field(default_factory=Counter)
-    plain: Counter[str] = field(default_factory=Counter)
     uploads: Counter[str] = field(default_factory=Counter)
     flushes: int = 0
     token: str = ""
 
-    def hold(self, parts: Iterable[Part]) -> None:
-        """Counts the memory of records that begin to wait."""
+    def count(self, parts: Iterable[Part]) -> None:
+        """Counts records that begin to wait."""
         for session, buckets in parts:
-            plain = sum(len(some.data) for some in buckets.values() if isinstance(some.data, bytes))
-            self.plain[session.id] += plain
-            self.held[session.id] += sum(some.held for some in buckets.values())
+            sizes, held = self.sizes[session.id], 0
+            for bucket, records in buckets.items():
+                sizes[bucket] += len(records.data)
+                held += records.held
+            self.held[session.id] += held
+
+    def largest(self, size: int) -> set[str]:
+        """Returns the fewest sessions that together hold so many bytes."""
+        chosen = set()
+        for name, held in self.held.most_common():
+            if size > 0:
+                chosen.add(name)
+                size -= held
+        return chosen
+
+    def in_groups(self, sessions: Iterable[list[Part]], size: int) -> Iterator[list[list[Part]]]:
+        """Gathers sessions' records up to a size, so that no more are read back at once."""
+        group, gathered = [], 0
+        for parts in sessions:
+            group.append(parts)
+            gathered += self.sizes[parts[0].session.id].total()
+            if gathered >= size:
+                yield group
+                group, gathered = [], 0
+        if group:
+            yield group
+
+    def uploads_of(self, parts: list[Part]) -> list[Upload]:
+        """Returns the requests for all of one session's records, and counts them."""
+        session = parts[0].session
+        by_bucket = defaultdict(list)
+        for part in parts:
+            for bucket, records in part.buckets.items():
+                by_bucket[bucket].append(records)
+        block = self.uploads[session.id]
+        self.uploads[session.id] += len(by_bucket)
+        return [Upload(session, at if session.keyed else block, by_bucket[at]) for at in by_bucket]
 
 
 class WriteBuckets(beam.DoFn):  # type: ignore[misc]
@@ -91,20 +126,19 @@ class WriteBuckets(beam.DoFn):  # type: ignore[misc]
         element: tuple[int, Piece],
         stored: Any = beam.DoFn.StateParam(BACKLOG),  # noqa: B008
         early: Any = beam.DoFn.StateParam(EARLY),  # noqa: B008
-        waiting: Any = beam.DoFn.StateParam(WAITING),  # noqa: B008
+        bag: Any = beam.DoFn.StateParam(WAITING),  # noqa: B008
     ) -> Iterator[tuple[int, Ack]]:
         writer, piece = element
         backlog: Backlog = stored.read() or Backlog()
+        waiting: WaitingRecords = RecordsInState(bag)
         if self._stays_put:
-            waiting = held_records(piece.sequence.state_dir, writer)
-            if backlog.token != (waiting.last.token if waiting.last else ""):
+            waiting = held = held_records(piece.sequence.state_dir, writer)
+            if not held.advance(backlog.token, piece.sequence):
                 backlog.inbox.trouble = _MOVED
         if piece.sequence.unit > backlog.inbox.unit:
             backlog = Backlog(backlog.inbox)
             waiting.clear()
-        if self._stays_put:
-            waiting.note(piece.sequence)
-            backlog.token = piece.sequence.token
+        backlog.token = piece.sequence.token
         inbox = backlog.inbox
         acks = [self._take(writer, due, backlog, waiting) for due in inbox.admit(piece, early)]
         stored.write(backlog)
@@ -121,7 +155,7 @@ class WriteBuckets(beam.DoFn):  # type: ignore[misc]
         for _, flush in self._flushes.values():
             flush.abandon()
 
-    def _take(self, writer: int, piece: Piece, backlog: Backlog, waiting: Bag[Any]) -> Ack:
+    def _take(self, writer: int, piece: Piece, backlog: Backlog, waiting: WaitingRecords) -> Ack:
         if piece.is_handed_over:
             handed = held_records(piece.sequence.state_dir, writer).handed
             piece = piece._replace(parts=handed.pop(piece.sequence, ()))
@@ -129,37 +163,19 @@ class WriteBuckets(beam.DoFn):  # type: ignore[misc]
                 backlog.inbox.trouble = _MOVED
         if piece.parts:
             waiting.add(piece.parts)
-        for session, buckets in piece.parts:
-            sizes = backlog.sizes[session.id]
-            for bucket, records in buckets.items():
-                sizes[bucket] += len(records.data)
-        backlog.hold(piece.parts)
+        backlog.count(piece.parts)
         ack = backlog.inbox.ack(piece, writer)
         if ack.complete:
-            due = set(backlog.sizes)
-        else:
-            due = self._full(writer, piece, backlog)
-            due |= self._make_room(writer, due, backlog, waiting)
-        if due:
-            self._flush(writer, piece.sequence, due, backlog, waiting)
-        if ack.complete:
+            self._flush(writer, piece.sequence, set(backlog.sizes), backlog, waiting)
             self._await_flush(writer, piece.sequence.unit)
             return ack._replace(written=frozenset(backlog.uploads))
+        self._flush(writer, piece.sequence, self._full(writer, piece, backlog), backlog, waiting)
+        self._make_room(writer, piece.sequence, backlog, waiting)
         return ack
 
     def _allowance(self, writer: int) -> int:
         """Returns the bytes of one table that may wait in a writer."""
         return self._settings.total_buffer_size // (self._writers if writer < self._writers else 1)
-
-    @staticmethod
-    def _pack(backlog: Backlog, waiting: Bag[Any]) -> None:
-        sessions = packed([part for parts in waiting.read() for part in parts])
-        waiting.clear()
-        backlog.held.clear()
-        backlog.plain.clear()
-        for parts in sessions:
-            waiting.add(parts)
-            backlog.hold(parts)
 
     def _full(self, writer: int, piece: Piece, backlog: Backlog) -> set[str]:
         """Returns the ids of the sessions that have all the records that one may gather."""
@@ -173,61 +189,53 @@ class WriteBuckets(beam.DoFn):  # type: ignore[misc]
         }
 
     def _make_room(
-        self, writer: int, due: set[str], backlog: Backlog, waiting: Bag[Any]
-    ) -> set[str]:
-        """Keeps the memory of all tables bounded. Returns the sessions to upload for that.
-
-        Records are deflated first, if enough of them are plain. Those of another compression
-        cannot be, and get twice the room.
-        """
-        deflates = self._settings.compression == "zlib"
-        limit = self._allowance(writer) * (1 if deflates else 2)
-        left = backlog.held.total() - sum(backlog.held[name] for name in due)
-        if left < limit:
-            return set()
-        if deflates and backlog.plain.total() >= limit // 3:
-            self._pack(backlog, waiting)
-            left = backlog.held.total() - sum(backlog.held[name] for name in due)
-        largest = set()
-        for name, held in backlog.held.most_common():
-            if left > limit * 3 // 4 and name not in due:
-                largest.add(name)
-                left -= held
-        return largest
+        self, writer: int, sequence: SequenceId, backlog: Backlog, waiting: WaitingRecords
+    ) -> None:
+        """Keeps the memory of all tables bounded, with as few small requests as it can."""
+        allowance, sizes = self._allowance(writer), backlog.sizes
+        limit = allowance // 2 if self._stays_put else allowance * 2
+        if backlog.held.total() < limit or len(sizes) == 1:  # `_full` bounds a single table.
+            return
+        worthy = {at for at in sizes if sizes[at].total() >= len(sizes[at]) * _WORTH_A_REQUEST}
+        self._flush(writer, sequence, worthy, backlog, waiting)
+        if (excess := backlog.held.total() - limit * 3 // 4) <= 0:
+            return
+        if not isinstance(waiting, HeldRecords):
+            self._flush(writer, sequence, backlog.largest(excess), backlog, waiting)
+        elif waiting.spill(allowance * _SPILLED_ALLOWANCES):
+            backlog.held.clear()
+        else:  # The file is freed only as a whole.
+            self._flush(writer, sequence, set(sizes), backlog, waiting)
 
     def _flush(
-        self, writer: int, sequence: SequenceId, due: set[str], backlog: Backlog, waiting: Bag[Any]
+        self,
+        writer: int,
+        sequence: SequenceId,
+        due: set[str],
+        backlog: Backlog,
+        waiting: WaitingRecords,
     ) -> None:
-        # A bucket's uploads must not overtake one another.
-        self._await_flush(writer, sequence.unit)
+        """Starts to upload the records of the sessions with these ids."""
+        if not due:
+            return
         backlog.flushes += 1
         if self._claims_flushes and not claim_flush(sequence, writer, backlog.flushes):
             backlog.inbox.trouble = "the runner had two workers upload the same rows"
         if backlog.inbox.trouble:
             return
-        notes = self._notes_of(sequence)
-        notes.refresh()
-        uploads: dict[tuple[str, int], Upload] = {}
-        stored = list(waiting.read())
-        for part in (part for parts in stored for part in parts):
-            name = part.session.id
-            if name not in due or part.session.table in notes.failures:
-                continue
-            for bucket, records in part.buckets.items():
-                if (name, bucket) not in uploads:
-                    number = bucket if part.session.keyed else backlog.uploads[name]
-                    uploads[name, bucket] = Upload(part.session, number, [])
-                    backlog.uploads[name] += 1
-                    _UPLOAD_BYTES.update(backlog.sizes[name][bucket])
-                uploads[name, bucket].parts.append(records)
-        waiting.clear()
-        for parts in stored:  # They are not joined, since Dataflow limits the size of one value.
-            if kept := tuple(part for part in parts if part.session.id not in due):
-                waiting.add(kept)
-        _RECORDS.inc(sum(some.count for upload in uploads.values() for some in upload.parts))
+        for group in backlog.in_groups(waiting.take(due), self._allowance(writer) // 4):
+            # A bucket's uploads must not overtake one another.
+            self._await_flush(writer, sequence.unit)
+            notes = self._notes_of(sequence)
+            notes.refresh()
+            sound = [parts for parts in group if parts[0].session.table not in notes.failures]
+            uploads = [upload for parts in sound for upload in backlog.uploads_of(parts)]
+            for upload in uploads:
+                _UPLOAD_BYTES.update(sum(len(some.data) for some in upload.parts))
+            _RECORDS.inc(sum(some.count for upload in uploads for some in upload.parts))
+            self._flushes[writer] = sequence, Flush(client_for(self._settings), uploads)
         for name in due:
-            del backlog.sizes[name], backlog.held[name], backlog.plain[name]
-        self._flushes[writer] = sequence, Flush(client_for(self._settings), uploads.values())
+            del backlog.sizes[name], backlog.held[name]
 
     def _await_flush(self, writer: int, unit: int) -> None:
         """Waits for the writer's last flush, and notes its failures if its unit is still live."""

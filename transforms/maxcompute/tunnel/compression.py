@@ -57,7 +57,7 @@ def compress(
 
 def _zlib(chunks: Sequence[bytes | Segment]) -> bytes:
     body, low, high = [_ZLIB_HEADER], 1, 0
-    for segment in segments(chunks):
+    for segment in _segments(chunks):
         body.append(segment.deflated)
         # The two sums of Adler-32 (RFC 1950) follow from those of the parts.
         high = (high + (segment.adler >> 16) + segment.size * (low - 1)) % _ADLER_MODULUS
@@ -65,7 +65,7 @@ def _zlib(chunks: Sequence[bytes | Segment]) -> bytes:
     return b"".join([*body, _LAST_BLOCK, (high << 16 | low).to_bytes(4, "big")])
 
 
-def segments(chunks: Sequence[bytes | Segment]) -> Iterator[Segment]:
+def _segments(chunks: Sequence[bytes | Segment]) -> Iterator[Segment]:
     """Yields the chunks as segments, with one for each run of plain chunks."""
     for kind, run in groupby(chunks, type):
         if kind is Segment:

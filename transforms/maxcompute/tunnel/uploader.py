@@ -13,8 +13,9 @@ from beam_cdc.transforms.maxcompute.tunnel.encoding import Records
 from beam_cdc.transforms.maxcompute.tunnel.session import TunnelSession, upload
 from beam_cdc.transforms.model.names import TableId
 
-_SMALL = 256 << 10
-"""The size in bytes below which an upload mostly waits for its answer, so many can go at once."""
+_IN_FLIGHT = 8 << 20
+"""Small uploads mostly wait for their answers, so more go at once, up to about so many bytes.
+A thread keeps the memory of its largest upload."""
 
 
 class Upload(NamedTuple):
@@ -50,8 +51,8 @@ class Flush:
         settings = client.settings
         size = sum(len(part.data) for due in self._left for part in due.parts)
         threads = settings.upload_threads
-        if size > _SMALL * len(self._left):  # Each thread keeps the memory of its largest upload.
-            threads = min(threads, settings.flush_threads)
+        while threads > settings.flush_threads and threads * size > _IN_FLIGHT * len(self._left):
+            threads = max(threads // 2, settings.flush_threads)
         busy = min(threads, len(self._left))
         self._futures = [_pool(threads).submit(self._work) for _ in range(busy)]
 

@@ -142,6 +142,7 @@ def parse(text: str) -> tuple[str, tuple[str, ...]]:
     return name, tuple(filter(None, arguments))
 
 
+@lru_cache(maxsize=4096)
 def normalize(text: str) -> str:
     """Returns the one standard form of a type, however the service wrote it."""
     name, arguments = parse("".join(text.split()).replace("`", "").upper())
