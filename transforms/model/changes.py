@@ -103,6 +103,11 @@ class Changes:
     source_keys: SourceKeys | None = None
     moment: Moment | None = None
 
+    def count(self, op: Op) -> int:
+        """Returns how many rows stand for this operation."""
+        codes: bytes = self.ops.to_numpy().tobytes()
+        return codes.count(op)
+
     def commit_times(self) -> pa.Array | None:
         """Returns when each row's transaction was committed, or None for rows of a table's read.
 

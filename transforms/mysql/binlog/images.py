@@ -20,6 +20,11 @@ class Images:
         self.ops: NDArray[np.int8] = logged.changes.ops.to_numpy()
         self._present = logged.present
 
+    @property
+    def are_whole(self) -> bool:
+        """Whether every image holds all of the table's columns."""
+        return self._present is None
+
     def have(self, columns: Sequence[str]) -> Mask:
         """Returns a mask of the images that hold all of these columns."""
         mask = np.ones(len(self.ops), np.bool_)
@@ -64,14 +69,15 @@ class Images:
         mask: Mask = (lacking & (self.ops == Op.INSERT)) | after | np.roll(after, -1)
         return mask
 
-    def without(self, dropped: Mask) -> Changes:
+    def without(self, dropped: Mask | None) -> Changes:
         """Returns the changes not dropped, with each change of key as a delete and an insert."""
         changes = self.changes if self._present is None else replace(self.changes, loose=True)
-        if changes.table.key and (moved := self.updates_of(changes.table.key)).any():
+        may_move = changes.table.key and changes.count(Op.BEFORE)
+        if may_move and (moved := self.updates_of(changes.table.key)).any():
             ops = self.ops.copy()
             ops[moved] = np.where(ops[moved] == Op.BEFORE, Op.DELETE, Op.INSERT)
             changes = replace(changes, ops=pa.array(ops))
-        if not dropped.any():
+        if dropped is None or not dropped.any():
             return changes
         kept = pa.array(~dropped)
         origin = changes.origin.filter(kept) if changes.origin else None

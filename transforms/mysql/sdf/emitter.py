@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
-import numpy as np
-
 from beam_cdc.transforms.commit.rewinding import is_confirmed, may_rewind
 from beam_cdc.transforms.errors import CdcError
 from beam_cdc.transforms.model.changes import Op
@@ -304,7 +302,7 @@ class Emitter:
 def _slice(sequence: SequenceId, step: Step) -> Slice:
     rows = dict.fromkeys((changes.table.id for changes in step.changes), 0)
     for changes in step.changes:
-        rows[changes.table.id] += int(np.count_nonzero(changes.ops.to_numpy() != Op.BEFORE))
+        rows[changes.table.id] += len(changes.ops) - changes.count(Op.BEFORE)
     report = Report(rows, step.zero_dates, step.position, step.lag, step.waiting)
     return Slice(
         sequence,

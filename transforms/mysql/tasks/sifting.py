@@ -168,8 +168,15 @@ class RowSifter:
 
     def _whole_rows(self, table: TableId, images: Images) -> Changes:
         """Returns the changes with whole images, and makes the rows of the others dirty."""
-        key, record = images.changes.table.key, self._progress[table]
-        partial = images.partial()
+        record = self._progress[table]
+        changes = images.without(None if images.are_whole else self._note_partial(table, images))
+        if record.rejected and rejected_rows.may_include(record.rejected, images.changes.rows):
+            self._progress.update(table, recheck=True)
+        return replace(changes, staged=True) if record.is_staged else changes
+
+    def _note_partial(self, table: TableId, images: Images) -> Mask:
+        """Makes the rows dirty whose images lack values, and returns a mask of those images."""
+        key, partial = images.changes.table.key, images.partial()
         nameless = (images.ops != Op.AFTER) & ~images.have(key)
         if nameless.any() or (partial.any() and not key):
             self._dirty.give_up(table, "the binlog holds only part of its rows, and not their keys")
@@ -183,7 +190,4 @@ class RowSifter:
                 )
             else:
                 self._dirty.add(table, DirtyRows(keys, exact=True))
-        if record.rejected and rejected_rows.may_include(record.rejected, images.changes.rows):
-            self._progress.update(table, recheck=True)
-        changes = images.without(partial)
-        return replace(changes, staged=True) if record.is_staged else changes
+        return partial
