@@ -35,7 +35,7 @@ class Job:
       schema_changes: Whether the source passes schema changes on.
       sink: None if the file was loaded for a command that needs no sink.
       commit_interval: Seconds between commits.
-      snapshot_commit_size: Bytes of the snapshot that go into one commit.
+      snapshot_commit_size: The most bytes of the snapshot in one commit, if the job sets that.
       chunk_rows: Rows in one key range, if the file sets it.
       local_time_zone: For transforms: an IANA name or an offset like `+08:00`, if the file sets it.
       decimal_precision: The digits to which a transform cuts a decimal that it computes.
@@ -57,7 +57,7 @@ class Job:
     policy: EvolutionPolicy
     parallelism: int
     commit_interval: float
-    snapshot_commit_size: int
+    snapshot_commit_size: int | None
     chunk_rows: int | None
     chunk_key_column: str
     max_snapshot_rows_per_second: int | None

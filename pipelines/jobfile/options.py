@@ -200,7 +200,7 @@ class PipelineOptions(Section):
     name: Title | None = None
     parallelism: Annotated[int, whole(1, 32768)] = 1
     commit_interval: Seconds = option("execution.checkpointing.interval", default=30.0)
-    snapshot_commit_size: Size = option("snapshot.commit-size", default=1 << 30)
+    snapshot_commit_size: Size | None = option("snapshot.commit-size", default=None)
     behavior: Annotated[Behavior, one_of(Behavior)] = option(
         "schema.change.behavior", default=EvolutionPolicy.behavior
     )

@@ -33,7 +33,7 @@ def test_the_tutorial():
     assert job.tables.matches(TableId("app_db", "orders"))
     assert not job.tables.matches(TableId("app_db2", "orders"))
     assert (job.startup, job.policy) == (Startup(), EvolutionPolicy())
-    assert (job.commit_interval, job.snapshot_commit_size, job.chunk_rows) == (30, 2**30, None)
+    assert (job.commit_interval, job.snapshot_commit_size, job.chunk_rows) == (30, None, None)
     assert job.notes[0] == "These options have no effect here: server-time-zone."
     assert "so it is evolve" in job.notes[1]
     assert pickle.loads(pickle.dumps(job)) == job

@@ -21,7 +21,7 @@ class SourceConfig:
     Attributes:
       parallelism: The number of readers, and so of connections that read key ranges.
       commit_interval: The seconds between two commits of the live tables.
-      commit_size: The most bytes of a snapshot in one unit.
+      commit_size: The most bytes of a snapshot in one unit. None lets a unit fill its interval.
       chunk_rows: The rows in one SELECT. None chooses by the size of the table's rows.
       chunk_key_column: The columns by which tables without a key are read in ranges.
       until_caught_up: End once all that was logged at the start is committed.
@@ -49,7 +49,7 @@ class SourceConfig:
     startup: Startup = field(default_factory=Startup)
     parallelism: int = 1
     commit_interval: float = 30.0
-    commit_size: int = 1 << 30
+    commit_size: int | None = None
     chunk_rows: int | None = None
     chunk_key_column: ChunkKeys = None
     max_rows_per_second: int | None = None
@@ -83,7 +83,7 @@ class SourceConfig:
             **vars(source),
             sources=(),
             parallelism=1,
-            commit_size=max(self.commit_size // len(self.sources), 1),
+            commit_size=self.commit_size and max(self.commit_size // len(self.sources), 1),
             destination=destination,
             former_destinations=(),
             history=self.history.on(source.source_name),

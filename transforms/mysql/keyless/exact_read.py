@@ -40,6 +40,7 @@ from beam_cdc.transforms.mysql.state.progress import Progress
 _log = logging.getLogger(__name__)
 QUIET_SECONDS = 5.0
 """How long a read looks for an instant in which nothing is written to its table."""
+_RANGE_BYTES = 1 << 30
 _MOST_OVERLAP_BYTES = 64 << 20
 _RECOUNTS = 2
 """How often equal rows are counted again. A small table is counted for `QUIET_SECONDS` at least."""
@@ -88,7 +89,8 @@ class ExactRead:
         """Yields the rows. Raises what `select_rows` raises."""
         context, snapshot = self._context, self._progress[self._definition.id].snapshot
         if self._column:
-            rows = context.config.commit_size // max(snapshot.row_bytes if snapshot else 0, 64)
+            size = context.config.commit_size or _RANGE_BYTES
+            rows = size // max(snapshot.row_bytes if snapshot else 0, 64)
             self._through = self._column.bound(self._after, rows)
         try:
             if not self._progress.has_binlog:

@@ -107,6 +107,11 @@ def cut(
     return replace(key_range, through=rest.after), rest
 
 
+def is_cut_by_arithmetic(definition: Definition) -> bool:
+    """Returns whether `cut` can split the table anywhere without stepping over many rows."""
+    return len(definition.key) == 1 and key_columns(definition)[0].type in INTEGERS
+
+
 def _skip_by_arithmetic(
     connection: Connection, definition: Definition, rest: KeyRange, rows: int
 ) -> tuple[KeyRange, int]:

@@ -1,5 +1,6 @@
 """Reads one reader's key ranges in a wave."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ from beam_cdc.transforms.mysql.state.end_marker import ReaderEnd, Undo, return_r
 from beam_cdc.transforms.mysql.state.hiding import Hiding
 from beam_cdc.transforms.mysql.state.progress import Progress
 from beam_cdc.transforms.mysql.state.sent_marks import note_reads
+from beam_cdc.transforms.mysql.tasks.wave_size import wave_bytes
 
 QUERY_BYTES = 32 << 20
 """About what one SELECT returns. DDL on the table waits for it, and writers wait for the DDL."""
@@ -92,8 +94,8 @@ class SnapshotTask:
 
     Attributes:
       announce: The tables for the `announcement`, after which the other readers start.
-      budget: How many more bytes the reader may read.
-      deadline: When the live tables need their turn.
+      deadline: When the wave is over in any case, as the live tables need their turn.
+      budget: How many more bytes the reader may read. It is set when the reader starts.
       rows: How many rows it has read from each table.
       read_at: The position of each table without a key that it has read to the end.
     """
@@ -103,15 +105,17 @@ class SnapshotTask:
     readers: int
     ranges: tuple[KeyRange, ...]
     announce: tuple[TableId, ...]
-    budget: float
     deadline: float
+    budget: float = math.inf
     rows: dict[TableId, int] = field(default_factory=dict)
     read_at: dict[TableId, BinlogPosition] = field(default_factory=dict)
 
     def run(self, context: ReaderContext) -> Iterator[Step]:
         context.expect(self.progress.server)
         definitions = context.load_history(self.progress).definitions
-        task = replace(self, announce=())
+        task = replace(
+            self, announce=(), budget=min(self.budget, self._share(context, definitions))
+        )
         if self.announce and not context.stopping.is_set():
             tables = (definitions[table] for table in self.announce)
             yield Step(task, changes=announcement(context, self.progress, tables))
@@ -145,6 +149,13 @@ class SnapshotTask:
         if self.reader:
             return end
         return replace(end, progress=replace(self.progress, wave=()), undo=self._undo())
+
+    def _share(self, context: ReaderContext, definitions: Mapping[TableId, Definition]) -> float:
+        """Returns each reader's share of the wave's bytes."""
+        snapshots = self.progress.snapshots
+        tables = (part.table for ranges in self.progress.wave for part in ranges)
+        planned = {table: snapshots[table] for table in tables if table in snapshots}
+        return wave_bytes(context.config, planned, definitions) / self.readers
 
     def _undo(self) -> Undo:
         before = self.progress.fork()

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
@@ -22,11 +23,14 @@ from beam_cdc.transforms.mysql.state.hiding import Hiding
 from beam_cdc.transforms.mysql.state.progress import Progress
 from beam_cdc.transforms.mysql.state.table_record import Snapshot
 from beam_cdc.transforms.mysql.tasks.snapshot import SnapshotTask, unchanged
+from beam_cdc.transforms.mysql.tasks.wave_size import wave_bytes
 
 _log = logging.getLogger(__name__)
 
 MOST_TABLES = 200
 """The most tables in one wave. Each of them has a sink session open until the commit."""
+_LONGEST_WAVE_SECONDS = 60.0
+"""Bounds the work that a kill can undo, where neither live tables nor a size end a wave."""
 
 
 def ready_tables(
@@ -66,8 +70,9 @@ def plan_wave(
     """Moves key ranges of these tables from their snapshots to `progress.wave`."""
     config = context.config
     snapshots = _measured(context, progress, tables)
-    sized = _next_ranges(context, history, snapshots)
-    share = min(sum(size for _, size in sized), config.commit_size) / config.parallelism
+    most = wave_bytes(config, snapshots, history.definitions)
+    sized = _next_ranges(context, history, snapshots, 2 * most)
+    share = min(sum(size for _, size in sized), most) / config.parallelism
     readers: list[list[KeyRange]] = [[]]
     room = share
     left: dict[TableId, list[KeyRange]] = {part.table: [] for part, _ in sized}
@@ -110,14 +115,16 @@ def wave_task(
     readers = len(progress.wave)
     tables = dict.fromkeys(part.table for parts in progress.wave for part in parts)
     shares_time = progress.has_binlog and (progress.snapshot_done or early_binlog)
+    alone = math.inf if config.commit_size else max(config.commit_interval, _LONGEST_WAVE_SECONDS)
     return SnapshotTask(
         progress,
         reader,
         readers,
         ranges=progress.wave[reader],
         announce=tuple(tables) if reader == 0 else (),
-        budget=config.commit_size / readers,
-        deadline=progress.end_of_turn(config.commit_interval) if shares_time else math.inf,
+        deadline=progress.end_of_turn(config.commit_interval)
+        if shares_time
+        else time.time() + alone,
     )
 
 
@@ -160,7 +167,10 @@ def _measured(
 
 
 def _next_ranges(
-    context: ReaderContext, history: SchemaHistory, snapshots: dict[TableId, Snapshot]
+    context: ReaderContext,
+    history: SchemaHistory,
+    snapshots: dict[TableId, Snapshot],
+    enough: float,
 ) -> list[tuple[KeyRange, float]]:
     """Returns the ranges that come next, each with its estimated size in bytes."""
     sized: list[tuple[KeyRange, float]] = []
@@ -176,7 +186,7 @@ def _next_ranges(
                     rows = rows_in(context.connection, definition, opened)
             sized.append((part, (rows + 1.0) * snapshot.row_bytes))
             total += sized[-1][1]
-        if total > 2 * context.config.commit_size:
+        if total > enough:
             break
     return sized
 
