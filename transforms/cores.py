@@ -12,6 +12,7 @@ T = TypeVar("T")
 _MOST = 8  # One MySQL connection cannot keep more than these busy.
 
 
+@cache
 def usable_cores() -> int:
     """Returns the number of cores over which one batch's work is spread."""
     return min(os.cpu_count() or 1, _MOST)

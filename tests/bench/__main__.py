@@ -15,9 +15,17 @@ from tests.bench.report import say
 from tests.bench.side_by_side import CONTENDERS, compare
 from tests.bench.workload import BLOCK, SHAPES
 
-ALL = ["memory", "library", "tables", "many", "catalog", "latency", "verify", "prism"]
-ALL += [
+ALL = [
+    "memory",
+    "library",
+    "tables",
+    "many",
+    "catalog",
+    "latency",
+    "verify",
+    "prism",
     "native",
+    "threads",
     "settings",
     "realistic",
     "flink",

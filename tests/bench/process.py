@@ -25,13 +25,18 @@ def program(name, *arguments):
     return [sys.executable, "-m", f"tests.bench.programs.{name}", *arguments]
 
 
-def with_package(requirement, command):
-    """Returns the command with a package on its path that is kept out of the environment."""
+def installed(requirement):
+    """Returns a folder with a package, which is kept out of the environment."""
     folder = platformdirs.user_cache_path("beam-cdc") / re.sub(r"\W+", "-", requirement)
     if not folder.exists():
         watch([sys.executable, "-m", "pip", "install", "--no-deps", "-t", folder, requirement])
-    path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
-    return ["env", f"PYTHONPATH={path}", *command]
+    return folder
+
+
+def with_package(requirement, command):
+    """Returns the command with such a package on its path."""
+    folders = [str(installed(requirement)), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return ["env", f"PYTHONPATH={os.pathsep.join(folders)}", *command]
 
 
 class Child:

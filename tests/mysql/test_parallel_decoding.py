@@ -10,13 +10,13 @@ from tests.mysql.decoding import images
 @pytest.fixture
 def many_cores(monkeypatch):
     """Returns a function that turns the threads on, and a list with each share that they decode."""
-    shares, decode = [], table_decoder.TableDecoder._decode
+    shares, decode = [], table_decoder._decode
 
     def turn_on():
         monkeypatch.setattr(table_decoder, "usable_cores", lambda: 8)
         monkeypatch.setattr(table_decoder, "_SHARE_BYTES", 300)
         monkeypatch.setattr(
-            table_decoder.TableDecoder, "_decode", lambda *args: shares.append(1) or decode(*args)
+            table_decoder, "_decode", lambda *args: shares.append(1) or decode(*args)
         )
         return shares
 

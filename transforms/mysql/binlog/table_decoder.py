@@ -16,7 +16,7 @@ from beam_cdc.transforms.model.changes import TableSchema
 from beam_cdc.transforms.mysql.kernels.decoding import TableImages
 from beam_cdc.transforms.mysql.model.column_formats import Cell, Format
 
-_SHARE_BYTES = 256 << 10
+_SHARE_BYTES = 512 << 10
 
 
 class Decoded(NamedTuple):
@@ -48,13 +48,12 @@ class TableDecoder:
     def __init__(self, table: TableSchema, formats: Sequence[Format]) -> None:
         self.images = TableImages(table, formats)
         self.cells: Sequence[Cell] = ()
-        self._formats = formats
         self._shares: list[Future[Decoded]] = []
 
     def start_share(self) -> None:
         """Starts to decode the events that have been set aside, if there are any."""
-        if events := self.images.take_deferred():
-            self._shares.append(compute_pool().submit(self._decode, events, self.cells))
+        if share := self.images.split_off():
+            self._shares.append(compute_pool().submit(_decode, share, self.cells))
 
     def take(self) -> Decoded:
         """Returns the rows since the last call. Raises Undecodable or UnknownLabel."""
@@ -63,10 +62,10 @@ class TableDecoder:
         first = Decoded(*self.images.take())
         return _joined([first, *(share.result() for share in shares)]) if shares else first
 
-    def _decode(self, events: bytes, cells: Sequence[Cell]) -> Decoded:
-        images = TableImages(self.images.table, self._formats)
-        images.put_deferred(events, cells)
-        return Decoded(*images.take())
+
+def _decode(share: TableImages, cells: Sequence[Cell]) -> Decoded:
+    share.decode_deferred(cells)
+    return Decoded(*share.take())
 
 
 def _joined(shares: list[Decoded]) -> Decoded:

@@ -22,7 +22,6 @@ from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
     Origin,
     TableMap,
     Unscaled,
-    View,
     append,
     big,
     clear,
@@ -489,14 +488,20 @@ class TableImages:
         clear(address(self.images.lacking))
         clear(address(self.images.deferred))
 
-    def take_deferred(self) -> bytes:
-        """Returns the events that were set aside since the last call."""
-        return drain(address(self.images.deferred))
+    def split_off(self) -> "TableImages | None":
+        """Returns a new collector with the events that have been set aside, if there are any."""
+        if not self.images.deferred.size:
+            return None
+        share: TableImages = TableImages(self.table, self.rows.formats)
+        share.images.deferred = self.images.deferred
+        memset(address(self.images.deferred), 0, sizeof(Buffer))
+        return share
 
-    def put_deferred(self, events: bytes, cells: Sequence[Cell]) -> None:
-        """Decodes what `take_deferred` has returned for the same table."""
-        view: View = View(events)
-        rest: Cursor = view.cursor(0)
+    def decode_deferred(self, cells: Sequence[Cell]) -> None:
+        """Decodes the events of a collector from `split_off`."""
+        rest = cython.declare(Cursor)
+        rest.at = self.images.deferred.data
+        rest.end = rest.at + self.images.deferred.size
         body: Cursor = rest
         head = cython.declare(Deferred)
         mapped = cython.declare(TableMap)
@@ -515,6 +520,7 @@ class TableImages:
                     put_rows(address(mapped), head.code, body, origin)
         finally:
             clear(address(mapped.framings))
+            clear(address(self.images.deferred))
 
     def take(self) -> tuple[pa.RecordBatch, pa.Array, pa.RecordBatch, bytes, int]:
         """Returns the rows so far, their ops and origin, the lacking cells and the zero date count.
