@@ -1,4 +1,4 @@
-"""The job on Prism, which moves every piece between stages as a cluster would."""
+"""The job on Prism, and how its readers share the rows."""
 
 import os
 import shutil
@@ -21,18 +21,17 @@ def measure(plan):
     if not prism:
         raise click.ClickException("Put prism on PATH, or name it in BEAM_CDC_PRISM.")
     flags = ["--runner=PrismRunner", f"--prism_location={prism}"]
-    columns = ["rate", "the command's RSS", "Prism's RSS", "shuffled a row", "rows by reader"]
+    columns = ["rate", "the command's RSS", "Prism's RSS", "rows by reader"]
     heading("On Prism", "work", *columns, "goal")
     for shape in plan.shapes:
         peaks = Counter()
         with plan.shape(shape) as source:
             run = plan.typical(_run, source, flags, peaks)
-            shuffled, readers = _shuffle(source, flags)
+            readers = _rows_by_reader(source, flags)
         row(
             SHAPES[shape],
             rate(run.rows_per_second),
             *(f"{peaks[part] / 1e6:,.0f} MB" for part in ("command", "prism")),
-            f"{shuffled / plan.rows:.0f} bytes",
             ", ".join(f"{readers[reader]:,.0f}" for reader in sorted(readers)),
             "the tuned peer's rate" + ("" if source.start else "; readers share the rows"),
         )
@@ -51,14 +50,13 @@ def _run(source, flags, peaks):
         return time_job(command, sink, source.work.rows, sample)
 
 
-def _shuffle(source, flags):
-    """Measures the shuffled bytes in an untimed run, since that pickles each piece once more."""
+def _rows_by_reader(source, flags):
     sections = {} if source.start else {"pipeline": {"parallelism": _READERS}}
     with scratch_sink(source, resume=bool(source.start)) as (folder, sink):
         path = write_job(source, folder, sections)
-        lines, _ = watch(program("shuffle", path, folder / "state", *flags))
+        lines, _ = watch(program("spread_readers", path, folder / "state", *flags))
         check_count("The sink", sink.committed(), source.work.rows)
     readers = Counter()
     for _, reader, rows in reported(lines, "READER"):
         readers[reader] += rows
-    return sum(size for _, size in reported(lines, "SHUFFLED")), readers
+    return readers
