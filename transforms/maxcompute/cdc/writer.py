@@ -1,8 +1,6 @@
 """The stateful writer: puts its buckets' records in order, gathers them, and uploads them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -10,15 +8,16 @@ from apache_beam.coders import PickleCoder
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec
 
-from beam_cdc.transforms.commit.ordering import Ack, Inbox
+from beam_cdc.transforms.commit.ordering import Ack
+from beam_cdc.transforms.maxcompute.cdc.backlog import Backlog
 from beam_cdc.transforms.maxcompute.cdc.flush_claims import claim_flush
 from beam_cdc.transforms.maxcompute.cdc.held_records import HeldRecords, held_records
 from beam_cdc.transforms.maxcompute.cdc.notes import Failure, Note, UnitNotes
-from beam_cdc.transforms.maxcompute.cdc.pieces import Part, Piece
+from beam_cdc.transforms.maxcompute.cdc.pieces import Piece
 from beam_cdc.transforms.maxcompute.cdc.waiting_records import RecordsInState, WaitingRecords
 from beam_cdc.transforms.maxcompute.client.client import client_for
 from beam_cdc.transforms.maxcompute.settings import MaxComputeProject
-from beam_cdc.transforms.maxcompute.tunnel.uploader import Flush, Upload
+from beam_cdc.transforms.maxcompute.tunnel.uploader import Flush
 from beam_cdc.transforms.model.coders import PackedCoder
 from beam_cdc.transforms.model.slices import SequenceId
 from beam_cdc.transforms.state.checkpoint import JobState
@@ -28,68 +27,8 @@ _UPLOAD_BYTES = Metrics.distribution("beam_cdc", "upload_bytes")
 _WORTH_A_REQUEST = 1 << 20
 """The bytes of a bucket that take about as long to send as a request takes to be answered."""
 _SPILLED_ALLOWANCES = 16
+"""How large a writer's file of spilled records may get, in multiples of its allowance."""
 _MOVED = "the runner has moved a writer, or restored its state"
-
-
-@dataclass
-class Backlog:
-    """What a writer has gathered in a unit.
-
-    Attributes:
-      sizes: The bytes that wait for upload, by session id and bucket.
-      held: The bytes that each session's records take in memory. Some are deflated, or spilled.
-      uploads: The requests made, by session id. The count numbers a standard table's blocks.
-      flushes: How many flushes it has begun.
-      token: That of the last piece.
-    """
-
-    inbox: Inbox[Piece] = field(default_factory=Inbox)
-    sizes: dict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
-    held: Counter[str] = field(default_factory=Counter)
-    uploads: Counter[str] = field(default_factory=Counter)
-    flushes: int = 0
-    token: str = ""
-
-    def count(self, parts: Iterable[Part]) -> None:
-        """Counts records that begin to wait."""
-        for session, buckets in parts:
-            sizes, held = self.sizes[session.id], 0
-            for bucket, records in buckets.items():
-                sizes[bucket] += len(records.data)
-                held += records.held
-            self.held[session.id] += held
-
-    def largest(self, size: int) -> set[str]:
-        """Returns the fewest sessions that together hold so many bytes."""
-        chosen = set()
-        for name, held in self.held.most_common():
-            if size > 0:
-                chosen.add(name)
-                size -= held
-        return chosen
-
-    def in_groups(self, sessions: Iterable[list[Part]], size: int) -> Iterator[list[list[Part]]]:
-        """Gathers sessions' records up to a size, so that no more are read back at once."""
-        group, gathered = [], 0
-        for parts in sessions:
-            group.append(parts)
-            gathered += self.sizes[parts[0].session.id].total()
-            if gathered >= size:
-                yield group
-                group, gathered = [], 0
-        if group:
-            yield group
-
-    def uploads_of(self, parts: list[Part]) -> list[Upload]:
-        """Returns the requests for all of one session's records, and counts them."""
-        session = parts[0].session
-        by_bucket = defaultdict(list)
-        for part in parts:
-            for bucket, records in part.buckets.items():
-                by_bucket[bucket].append(records)
-        block = self.uploads[session.id]
-        self.uploads[session.id] += len(by_bucket)
-        return [Upload(session, at if session.keyed else block, by_bucket[at]) for at in by_bucket]
 
 
 class WriteBuckets(beam.DoFn):  # type: ignore[misc]
