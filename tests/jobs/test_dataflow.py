@@ -120,7 +120,7 @@ def test_a_table_without_a_key_gets_no_row_twice_when_its_reader_moves(rig, monk
 
 
 def test_what_a_writer_keeps_is_stored_in_small_values(rig, monkeypatch):
-    monkeypatch.setenv("MODEL_VALUE_LIMIT", str(9 << 20))
+    monkeypatch.setenv("MODEL_VALUE_LIMIT", str(12 << 20))  # One slice fits, and two do not.
     rig.sql(*(f"CREATE TABLE t{n} (id INT PRIMARY KEY, pad MEDIUMBLOB)" for n in range(6)))
     rig.configure(
         sink={"bucketsNum": 1},
