@@ -78,7 +78,7 @@ ALL = [
     "--time-scale",
     type=click.FloatRange(0, min_open=True),
     default=1,
-    help="Multiplies the delays, the commit interval and the writers' pace in slow-sink.",
+    help="Multiplies the delays, commit interval and writers' pace of slow-sink and realistic.",
 )
 @click.option(
     "--at-once", type=click.IntRange(1), default=7, help="How many rows of slow-sink run together."

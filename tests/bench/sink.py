@@ -22,8 +22,11 @@ class Sink:
 
 
 @contextmanager
-def emulator(port, folder, latency=0, store=False, realistic=False):
-    """Yields a `Sink`. It keeps rows only with `store`, and delays requests by `latency` s."""
+def emulator(port, folder, latency=0, store=False, time_scale=0):
+    """Yields a `Sink`. It keeps rows only with `store`, and delays requests by `latency` s.
+
+    With a `time_scale` it is realistic, and its delays are multiplied by that.
+    """
     folder.mkdir(exist_ok=True)
     data = folder / "sink"
     if latency:
@@ -31,7 +34,7 @@ def emulator(port, folder, latency=0, store=False, realistic=False):
     else:
         command = [COMMAND, "emulator", "--port", port, "--data-dir", data]
         command += [] if store else ["--discard"]
-        command += ["--realistic"] if realistic else []
+        command += ["--realistic", "--time-scale", time_scale] if time_scale else []
     with running(command) as child:
         child.until(lambda: any("listening" in line for _, line in child.lines))
         yield Sink(port)
