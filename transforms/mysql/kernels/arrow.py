@@ -63,7 +63,7 @@ def hand_over(array: Array, index: cython.int, buffer: pointer[Buffer]) -> cytho
     """Gives the buffer's memory to the array, and leaves the buffer empty."""
     room(buffer, 0)
     data: cython.p_void = cython.NULL
-    if buffer.capacity - buffer.size > 4096:
+    if buffer.capacity - buffer.size > 256:
         data = realloc(buffer.data, buffer.size + 1)
     array.buffers[index] = data if data else cast(cython.p_void, buffer.data)
     array.n_buffers = index + 1
