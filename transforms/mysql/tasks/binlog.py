@@ -38,6 +38,8 @@ from beam_cdc.transforms.mysql.tasks.sifting import RowSifter
 from beam_cdc.transforms.mysql.tasks.snapshot import with_readable_keys
 from beam_cdc.transforms.mysql.tasks.virtual_columns import VirtualColumns
 
+_CHUNK_BYTES = 2 * SLICE_BYTES
+"""Much of a chunk is old images and positions, and a server has only one reader of the binlog."""
 _LINGER_SECONDS = 0.2
 """How long rows wait for more rows before they are sent."""
 _DDL_LINGER_SECONDS = 1.0
@@ -283,13 +285,11 @@ class _Unit:
         left = self._due - time.time()
         timeout = left if 0 < left < _LINGER_SECONDS else _LINGER_SECONDS
         times = stop_times(self._context.config.history, progress) if self._is_live else None
-        # Much of a chunk is old images and positions. But each of several servers holds a few.
-        size = SLICE_BYTES if self._context.config.source_name else 2 * SLICE_BYTES
         while True:
             stops = [*self._joins[:1], *filter(None, [self._task.until])]
             stop_at = progress.reading_at if self._is_over() else min(stops, default=None)
             try:
-                return self._binlog.reader.read(size, timeout, stop_at, times)
+                return self._binlog.reader.read(_CHUNK_BYTES, timeout, stop_at, times)
             except TableError as error:
                 if error.table is None:
                     raise
