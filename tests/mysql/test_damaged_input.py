@@ -1,5 +1,6 @@
 """Damaged rows and events raise an error or give valid Arrow. They never crash."""
 
+import re
 from contextlib import closing, nullcontext, suppress
 from random import Random
 
@@ -53,13 +54,8 @@ def logged_events(connection, source, start):
     return events
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_damaged_events(source, seed):
-    random, start = Random(seed), source.position()
-    definition = fill(source, random)
-    source.run("XA START 'x'", "UPDATE IGNORE t SET c0 = NULL", "XA END 'x'", "XA PREPARE 'x'")
-    source.run("XA COMMIT 'x'", "/*!80020 SET binlog_transaction_compression = ON */")
-    source.run("DELETE FROM t")
+def events_and_counter(source, definition, start):
+    """Returns the events since a position, and a function that decodes events and counts rows."""
     with connect(source.mysql.settings) as connection:
         dialect = dialect_of(connection)
         formats = column_formats(definition, DEFAULTS, dialect, lambda: nullcontext(connection))
@@ -81,6 +77,32 @@ def test_damaged_events(source, seed):
             batch.validate(full=True)
         return sum(map(len, batches))
 
+    return events, count_rows
+
+
+@pytest.mark.parametrize("head", [b"\xf6\x02\x00\x00", b"\xf6\x04\x01\x02"])
+def test_a_decimal_in_json_without_digits_or_with_too_many_decimals(source, head):
+    if source.mysql.mariadb:
+        pytest.skip("MariaDB stores JSON as text")
+    source.run("CREATE TABLE t (j JSON)")
+    start = source.position()
+    source.run("INSERT INTO t VALUES (JSON_ARRAY(CAST(1.5 AS DECIMAL(2,1))))")
+    events, count_rows = events_and_counter(source, source.definition(), start)
+    assert count_rows(events) == 1
+    # The type, the size, the precision and the scale, before the digits.
+    stored = re.compile(rb"\xf6..\x01(?=(?:\x81|\x80\0*\x01)\x05)", re.DOTALL)
+    with pytest.raises(CdcError, match="DECIMAL is malformed"):
+        count_rows([stored.sub(head, event) for event in events])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_damaged_events(source, seed):
+    random, start = Random(seed), source.position()
+    definition = fill(source, random)
+    source.run("XA START 'x'", "UPDATE IGNORE t SET c0 = NULL", "XA END 'x'", "XA PREPARE 'x'")
+    source.run("XA COMMIT 'x'", "/*!80020 SET binlog_transaction_compression = ON */")
+    source.run("DELETE FROM t")
+    events, count_rows = events_and_counter(source, definition, start)
     assert count_rows(events) >= 6
     for _ in range(ROUNDS):
         [i] = random.choices(range(len(events)), weights=map(len, events))

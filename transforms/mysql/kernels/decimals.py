@@ -22,14 +22,17 @@ GROUP_POWERS = cython.declare(uint64_t[10], [10**n for n in range(10)])
 @cython.cfunc
 @cython.inline
 @cython.nogil
-@cython.exceptval(check=False)
-def digit_groups(stored: Cursor, precision: cython.int, scale: cython.int) -> DigitGroups:
-    """Returns the groups of a DECIMAL, of which none is taken yet."""
-    groups = cython.declare(DigitGroups)
+@cython.exceptval(-1, check=False)
+def open_groups(
+    groups: pointer[DigitGroups], stored: Cursor, precision: cython.int, scale: cython.int
+) -> cython.int:
+    """Sets up the groups of a DECIMAL, of which none is taken yet."""
+    if stored.at == stored.end or scale > precision:
+        fail(b"a DECIMAL is malformed")
     groups.rest, groups.whole, groups.decimals = stored, precision - scale, scale
-    groups.negative = stored.at < stored.end and stored.at[0] < 0x80
+    groups.negative = stored.at[0] < 0x80
     groups.power = 0
-    return groups
+    return 0
 
 
 @cython.cfunc
@@ -38,8 +41,6 @@ def digit_groups(stored: Cursor, precision: cython.int, scale: cython.int) -> Di
 @cython.exceptval(-1, check=False)
 def take_group(groups: pointer[DigitGroups]) -> int64_t:
     """Returns the next group's value, and sets `power` to ten to its number of digits."""
-    if groups.whole < 0:
-        fail(b"a DECIMAL is malformed")
     digits: cython.int = (groups.whole - 1) % 9 + 1 if groups.whole else min(groups.decimals, 9)
     if groups.whole:
         groups.whole -= digits

@@ -25,12 +25,12 @@ from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
     append,
     big,
     clear,
-    digit_groups,
     drain,
     end_value,
     extend,
     fail,
     little,
+    open_groups,
     pack_framings,
     print_decimal,
     print_inet4,
@@ -223,7 +223,8 @@ def put_stored_decimal(column: pointer[Column], value: Cursor) -> cython.int:
     if not column.width:
         print_decimal(address(column.data), value, column.size, column.scale)
         return end_value(column)
-    groups: DigitGroups = digit_groups(value, column.size, column.scale)
+    groups = cython.declare(DigitGroups)
+    open_groups(address(groups), value, column.size, column.scale)
     number: Unscaled = Unscaled(0, 0)
     while groups.whole or groups.decimals:
         digits: uint64_t = take_group(address(groups))

@@ -11,8 +11,8 @@ from cython.cimports.beam_cdc.transforms.mysql.kernels.decoding import (
     Moment,
     append,
     big,
-    digit_groups,
     extend,
+    open_groups,
     room,
     take_group,
     write,
@@ -184,7 +184,8 @@ def print_decimal(
     out: pointer[Buffer], stored: Cursor, precision: cython.int, scale: cython.int
 ) -> cython.int:
     """Prints a DECIMAL that is stored as in a table."""
-    groups: DigitGroups = digit_groups(stored, precision, scale)
+    groups = cython.declare(DigitGroups)
+    open_groups(address(groups), stored, precision, scale)
     if groups.negative:
         write(out, b"-")
     start: cython.Py_ssize_t = out.size
